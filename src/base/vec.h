@@ -1,0 +1,159 @@
+/* Vectors of float32, as wide as the instruction set that the including file is compiled for.
+ *
+ * Arithmetic and comparisons are the compiler's own vector operators. The build defines one of
+ * LS_ISA_AVX512, LS_ISA_AVX2 and LS_ISA_NEON, or none for the plain version, and each set supplies
+ * just what those operators lack. */
+#ifndef LS_BASE_VEC_H
+#define LS_BASE_VEC_H
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#if defined(LS_ISA_AVX512)
+#include <immintrin.h>
+enum { VEC_LANES = 16 };
+#elif defined(LS_ISA_AVX2)
+#include <immintrin.h>
+enum { VEC_LANES = 8 };
+#elif defined(LS_ISA_NEON)
+#include <arm_neon.h>
+enum { VEC_LANES = 4 };
+#else
+enum { VEC_LANES = 4 };
+#endif
+
+typedef float vec __attribute__((vector_size(VEC_LANES * sizeof(float))));
+
+/* Whole numbers, and the result of a comparison: all ones in the lanes where it holds. */
+typedef int32_t vec_int __attribute__((vector_size(VEC_LANES * sizeof(int32_t))));
+typedef uint32_t vec_bits __attribute__((vector_size(VEC_LANES * sizeof(uint32_t))));
+
+/* a * b + c */
+static inline vec vec_fma(vec a, vec b, vec c) {
+#if defined(LS_ISA_AVX512)
+    return _mm512_fmadd_ps(a, b, c);
+#elif defined(LS_ISA_AVX2)
+    return _mm256_fmadd_ps(a, b, c);
+#elif defined(LS_ISA_NEON)
+    return vfmaq_f32(c, a, b);
+#else
+    return a * b + c;
+#endif
+}
+
+static inline vec vec_sqrt(vec x) {
+#if defined(LS_ISA_AVX512)
+    return _mm512_sqrt_ps(x);
+#elif defined(LS_ISA_AVX2)
+    return _mm256_sqrt_ps(x);
+#elif defined(LS_ISA_NEON)
+    return vsqrtq_f32(x);
+#else
+    return (vec){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])};
+#endif
+}
+
+/* `value` in every lane. Subtracting zero changes no float, so this compiles to a broadcast. */
+static inline vec vec_of(float value) {
+    return value - (vec){0};
+}
+
+static inline vec vec_load(const float *from) {
+    vec x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+static inline void vec_store(float *to, vec x) {
+    memcpy(to, &x, sizeof x);
+}
+
+/* Loads at most `left` floats and fills the other lanes with `filler`. With vec_store_upto, this
+ * lets one loop serve the ragged end of a row as well. */
+static inline vec vec_load_or(const float *from, int64_t left, float filler) {
+    if (__builtin_expect(left >= VEC_LANES, 1)) {
+        return vec_load(from);
+    }
+    float lanes[VEC_LANES];
+    for (int lane = 0; lane < VEC_LANES; lane++) {
+        lanes[lane] = lane < left ? from[lane] : filler;
+    }
+    return vec_load(lanes);
+}
+
+static inline vec vec_load_upto(const float *from, int64_t left) {
+    return vec_load_or(from, left, 0);
+}
+
+static inline void vec_store_upto(float *to, int64_t left, vec x) {
+    if (__builtin_expect(left >= VEC_LANES, 1)) {
+        vec_store(to, x);
+        return;
+    }
+    float lanes[VEC_LANES];
+    vec_store(lanes, x);
+    for (int lane = 0; lane < left; lane++) {
+        to[lane] = lanes[lane];
+    }
+}
+
+static inline vec vec_select(vec_int where, vec then, vec otherwise) {
+    return (vec)((where & (vec_int)then) | (~where & (vec_int)otherwise));
+}
+
+/* These two give `b` where either is NaN. */
+static inline vec vec_max(vec a, vec b) {
+    return vec_select(a > b, a, b);
+}
+
+static inline vec vec_min(vec a, vec b) {
+    return vec_select(a < b, a, b);
+}
+
+static inline float vec_sum(vec x) {
+    float sum = 0;
+    for (int lane = 0; lane < VEC_LANES; lane++) {
+        sum += x[lane];
+    }
+    return sum;
+}
+
+static inline float vec_largest(vec x) {
+    float largest = x[0];
+    for (int lane = 1; lane < VEC_LANES; lane++) {
+        largest = x[lane] > largest ? x[lane] : largest;
+    }
+    return largest;
+}
+
+/* e^x to about two units in the last place. It is 0 below -87, so that no subnormal slows what
+ * follows, and infinite from about 88.4. NaN stays NaN.
+ *
+ * With x = n ln 2 + r and |r| <= ln 2 / 2, e^x = 2^n e^r, and e^r is its Taylor series. */
+static inline vec vec_exp(vec x) {
+    /* In a sum with 1.5 * 2^23, a float rounds to a whole number, left in the low bits. */
+    const vec rounder = vec_of(0x1.8p23F);
+    vec bounded = vec_min(vec_of(89), vec_max(vec_of(-87), x));
+    vec rounded = vec_fma(bounded, vec_of((float)M_LOG2E), rounder);
+    vec n = rounded - rounder;
+
+    /* ln 2 in two parts, the first so short that its product with n is exact. */
+    const float ln2_high = 0x1.62ep-1F;
+    vec r = vec_fma(n, vec_of(-ln2_high), bounded);
+    r = vec_fma(n, vec_of((float)(ln2_high - M_LN2)), r);
+
+    vec series = vec_of(1.0F / 5040);
+    series = vec_fma(series, r, vec_of(1.0F / 720));
+    series = vec_fma(series, r, vec_of(1.0F / 120));
+    series = vec_fma(series, r, vec_of(1.0F / 24));
+    series = vec_fma(series, r, vec_of(1.0F / 6));
+    series = vec_fma(series, r, vec_of(0.5F));
+    series = vec_fma(series, r, vec_of(1));
+    series = vec_fma(series, r, vec_of(1));
+
+    vec two_to_n = (vec)(((vec_bits)rounded + 127) << 23);
+    return vec_select(x < vec_of(-87), vec_of(0), series * two_to_n);
+}
+
+#endif
