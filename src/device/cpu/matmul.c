@@ -1,0 +1,66 @@
+/* We cut the output into one band for each thread, and the library multiplies each band on one
+ * thread. So threads mean the same with any library, and no sum is ever split between them. */
+#include "device/cpu/matmul.h"
+
+#include <inttypes.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/shape.h"
+#include "device/cpu/blas.h"
+#include "device/cpu/threads.h"
+
+/* Bands start at multiples of this, so that they share no cache line. */
+enum { BAND_UNIT = 16 };
+
+typedef struct band_job {
+    const ls__matmul_args *args;
+    bool by_rows;
+    atomic_bool *failed;
+} band_job;
+
+static void multiply_band(const void *context, ls__range range) {
+    const band_job *job = context;
+    const ls__matmul_args *args = job->args;
+    int64_t first = range.begin * BAND_UNIT;
+    int64_t length = ls__min(range.end * BAND_UNIT, job->by_rows ? args->m : args->n) - first;
+    int64_t row = job->by_rows ? first : 0;
+    int64_t column = job->by_rows ? 0 : first;
+    ls__product band = {
+        .m = job->by_rows ? length : args->m,
+        .n = job->by_rows ? args->n : length,
+        .k = args->k,
+        .a = ls__matrix_from(args->a, row, 0),
+        .b = ls__matrix_from(args->b, 0, column),
+        .out = (float *)args->out + row * args->n + column,
+        .out_pitch = args->n,
+        .accumulate = args->bias != NULL,
+    };
+    size_t row_bytes = (size_t)band.n * sizeof(float);
+    for (int64_t i = 0; i < band.m; i++) {
+        if (args->bias != NULL) {
+            memcpy(band.out + i * band.out_pitch, (const float *)args->bias + column, row_bytes);
+        } else if (band.k == 0) {
+            memset(band.out + i * band.out_pitch, 0, row_bytes);
+        }
+    }
+    if (band.k > 0 && !ls__blas_multiply(&band)) {
+        atomic_store(job->failed, true);
+    }
+}
+
+void ls__cpu_matmul(const ls__matmul_args *args) {
+    if (args->m == 0 || args->n == 0) {
+        return;
+    }
+    atomic_bool failed = false;
+    band_job job = {args, args->m >= args->n, &failed};
+    int64_t units = ls__divide_up(ls__max(args->m, args->n), BAND_UNIT);
+    ls__parallel_for(units, ls__min(args->m, args->n) * args->k, multiply_band, &job);
+    if (atomic_load(&failed)) {
+        ls_error_set(LS_ERR_SYSTEM,
+                     "the matrix library could not multiply [%" PRId64 ", %" PRId64 "] by [%" PRId64
+                     ", %" PRId64 "]",
+                     args->m, args->k, args->k, args->n);
+    }
+}

@@ -1,0 +1,148 @@
+/* Training asks for the same sizes on every step, and fresh pages cost a fault each. So sizes are
+ * rounded up to a class, and a freed block waits in its class's list for the next request. */
+#include "device/cpu/memory.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/shape.h"
+
+/* Under AddressSanitizer, waiting blocks and the slack past a request are out of bounds. */
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)(start), (void)(bytes))
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)(start), (void)(bytes))
+#endif
+
+enum {
+    ALIGNMENT = 64,
+    STEPS_PER_DOUBLING = 8, /* so rounding wastes at most an eighth */
+    CLASS_COUNT = 64 * STEPS_PER_DOUBLING,
+    HUGE_PAGE_BYTES = 2 << 20,
+};
+
+/* A waiting block's first bytes. */
+typedef struct free_block {
+    struct free_block *next;
+} free_block;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static free_block *waiting[CLASS_COUNT];
+static ls_memory_stats stats;
+
+static void lock_cache(void) {
+    pthread_mutex_lock(&lock);
+}
+
+static void unlock_cache(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+__attribute__((constructor)) static void hold_cache_across_forks(void) {
+    pthread_atfork(lock_cache, unlock_cache, unlock_cache);
+}
+
+typedef struct size_class {
+    int index;
+    size_t bytes;
+} size_class;
+
+static size_class class_of(size_t bytes) {
+    size_t units = bytes == 0 ? 1 : (bytes - 1) / ALIGNMENT + 1;
+    int doublings = 0;
+    while (units >= (size_t)2 * STEPS_PER_DOUBLING) {
+        units = (units + 1) / 2;
+        doublings++;
+    }
+    return (size_class){doublings * STEPS_PER_DOUBLING + (int)units,
+                        (units << doublings) * ALIGNMENT};
+}
+
+static void *ask_system(size_t bytes) {
+    bool huge = bytes >= HUGE_PAGE_BYTES;
+    void *data = NULL;
+    if (posix_memalign(&data, huge ? HUGE_PAGE_BYTES : ALIGNMENT, bytes) != 0) {
+        return NULL;
+    }
+    if (huge) {
+        /* Advice only: without huge pages the block is slower, not wrong. */
+        madvise(data, bytes, MADV_HUGEPAGE);
+    }
+    return data;
+}
+
+static void *take_waiting(size_class size) {
+    lock_cache();
+    free_block *block = waiting[size.index];
+    if (block != NULL) {
+        waiting[size.index] = block->next;
+        stats.cached_bytes -= (int64_t)size.bytes;
+    }
+    unlock_cache();
+    return block;
+}
+
+void *ls__cpu_allocate(size_t bytes) {
+    size_class size = class_of(bytes);
+    void *data = take_waiting(size);
+    bool is_fresh = data == NULL;
+    if (data == NULL) {
+        data = ask_system(size.bytes);
+    }
+    if (data == NULL) {
+        ls__cpu_trim();
+        data = ask_system(size.bytes);
+    }
+    if (data == NULL) {
+        ls_error_set(LS_ERR_MEMORY, "out of memory: could not allocate %s with %s in use",
+                     ls__bytes_phrase((double)bytes).text,
+                     ls__bytes_phrase((double)ls__cpu_memory_stats().live_bytes).text);
+        return NULL;
+    }
+    ASAN_POISON_MEMORY_REGION(data, size.bytes);
+    ASAN_UNPOISON_MEMORY_REGION(data, bytes);
+    lock_cache();
+    stats.system_allocations += is_fresh;
+    stats.live_bytes += (int64_t)bytes;
+    stats.peak_bytes = ls__max(stats.peak_bytes, stats.live_bytes);
+    unlock_cache();
+    return data;
+}
+
+void ls__cpu_deallocate(void *data, size_t bytes) {
+    if (data == NULL) {
+        return;
+    }
+    size_class size = class_of(bytes);
+    free_block *block = data;
+    ASAN_POISON_MEMORY_REGION(block, size.bytes);
+    ASAN_UNPOISON_MEMORY_REGION(block, sizeof *block);
+    lock_cache();
+    block->next = waiting[size.index];
+    waiting[size.index] = block;
+    stats.live_bytes -= (int64_t)bytes;
+    stats.cached_bytes += (int64_t)size.bytes;
+    unlock_cache();
+}
+
+void ls__cpu_trim(void) {
+    lock_cache();
+    for (int index = 0; index < CLASS_COUNT; index++) {
+        while (waiting[index] != NULL) {
+            free_block *block = waiting[index];
+            waiting[index] = block->next;
+            free(block);
+        }
+    }
+    stats.cached_bytes = 0;
+    unlock_cache();
+}
+
+ls_memory_stats ls__cpu_memory_stats(void) {
+    lock_cache();
+    ls_memory_stats copy = stats;
+    unlock_cache();
+    return copy;
+}

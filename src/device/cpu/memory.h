@@ -1,0 +1,15 @@
+/* The CPU's caching allocator, for tensors and for kernels' scratch space. */
+#ifndef LS_DEVICE_CPU_MEMORY_H
+#define LS_DEVICE_CPU_MEMORY_H
+
+#include <lockstep/device.h>
+
+void *ls__cpu_allocate(size_t bytes);
+
+/* `bytes` is what was asked for. Takes NULL. */
+void ls__cpu_deallocate(void *data, size_t bytes);
+
+void ls__cpu_trim(void);
+ls_memory_stats ls__cpu_memory_stats(void);
+
+#endif

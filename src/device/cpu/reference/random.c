@@ -1,0 +1,69 @@
+#include <math.h>
+
+#include "base/shape.h"
+#include "device/cpu/reference/reference.h"
+#include "device/cpu/threads.h"
+
+/* Bits of precision. A draw with no more than these cannot round up to 1. */
+static int precision_of(ls_dtype dtype) {
+    switch (dtype) {
+    case LS_FLOAT64:
+        return 53;
+    case LS_FLOAT16:
+        return 11;
+    case LS_BFLOAT16:
+        return 8;
+    default:
+        return 24;
+    }
+}
+
+static void draw_uniform(const void *context, ls__range range) {
+    const ls__random_args *args = context;
+    int bits = precision_of(args->dtype);
+    double spacing = ldexp(1, -bits);
+    for (int64_t i = range.begin; i < range.end; i++) {
+        double unit = (double)(ls__random_bits(args->key, (uint64_t)i) >> (64 - bits)) * spacing;
+        ls__store(args->out, args->dtype, i, args->offset + args->scale * unit);
+    }
+}
+
+static void uniform(const ls__random_args *args) {
+    ls__parallel_for(args->count, 16, draw_uniform, args);
+}
+
+/* Box and Muller's method turns two words into two normals, so a block of the stream gives four. */
+static void draw_normal(const void *context, ls__range blocks) {
+    const ls__random_args *args = context;
+    for (int64_t block = blocks.begin; block < blocks.end; block++) {
+        uint32_t words[4];
+        float draws[4];
+        ls__philox(args->key, (uint64_t)block, words);
+        for (int pair = 0; pair < 4; pair += 2) {
+            float radius = sqrtf(-2 * logf(((float)words[pair] + 0.5F) * 0x1p-32F));
+            float angle = (float)words[pair + 1] * (float)(2 * M_PI * 0x1p-32);
+            draws[pair] = radius * cosf(angle);
+            draws[pair + 1] = radius * sinf(angle);
+        }
+        for (int64_t i = 4 * block; i < ls__min(4 * block + 4, args->count); i++) {
+            ls__store(args->out, args->dtype, i, args->offset + args->scale * draws[i % 4]);
+        }
+    }
+}
+
+static void normal(const ls__random_args *args) {
+    ls__parallel_for(ls__divide_up(args->count, 4), 64, draw_normal, args);
+}
+
+static void dropout(const ls__dropout_args *args) {
+    for (int64_t i = 0; i < args->count; i++) {
+        double x = ls__load(args->x, args->dtype, i);
+        ls__store(args->out, args->dtype, i, x * ls__mask_factor(&args->mask, i));
+    }
+}
+
+void ls__reference_random(ls__kernels *table) {
+    table->uniform = uniform;
+    table->normal = normal;
+    table->dropout = dropout;
+}

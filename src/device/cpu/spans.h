@@ -1,0 +1,25 @@
+/* Walking the strided operands of an elementwise kernel. */
+#ifndef LS_DEVICE_CPU_SPANS_H
+#define LS_DEVICE_CPU_SPANS_H
+
+#include "device/kernels.h"
+
+/* A run of elements along the last dimension. Element i of `a` is at a + i * a_step. */
+typedef struct ls__span {
+    const ls__map_args *args;
+    const void *context; /* as given to ls__for_spans */
+    int64_t count;
+    void *out;
+    const void *a;
+    const void *b;
+    int64_t out_step;
+    int64_t a_step;
+    int64_t b_step;
+} ls__span;
+
+typedef void (*ls__span_fn)(const ls__span *span);
+
+/* Covers every position of the shape with spans, on several threads if there are many. */
+void ls__for_spans(const ls__map_args *args, ls__span_fn work, const void *context);
+
+#endif

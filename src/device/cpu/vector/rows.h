@@ -1,0 +1,87 @@
+/* Steps over one contiguous row of floats, which several kernels share. */
+#ifndef LS_DEVICE_CPU_VECTOR_ROWS_H
+#define LS_DEVICE_CPU_VECTOR_ROWS_H
+
+#include "device/cpu/vector/vector.h"
+
+static inline void row_zero(float *x, int64_t count) {
+    memset(x, 0, (size_t)count * sizeof(float));
+}
+
+static inline void row_add(float *to, const float *x, int64_t count) {
+    for (int64_t i = 0; i < count; i += VEC_LANES) {
+        int64_t left = count - i;
+        vec_store_upto(to + i, left, vec_load_upto(to + i, left) + vec_load_upto(x + i, left));
+    }
+}
+
+static inline void row_scale(float *out, const float *x, int64_t count, float factor) {
+    for (int64_t i = 0; i < count; i += VEC_LANES) {
+        vec_store_upto(out + i, count - i, vec_load_upto(x + i, count - i) * factor);
+    }
+}
+
+static inline float row_sum(const float *x, int64_t count) {
+    vec sum = vec_of(0);
+    for (int64_t i = 0; i < count; i += VEC_LANES) {
+        sum += vec_load_upto(x + i, count - i);
+    }
+    return vec_sum(sum);
+}
+
+static inline float row_dot(const float *x, const float *y, int64_t count) {
+    vec sum = vec_of(0);
+    for (int64_t i = 0; i < count; i += VEC_LANES) {
+        sum = vec_fma(vec_load_upto(x + i, count - i), vec_load_upto(y + i, count - i), sum);
+    }
+    return vec_sum(sum);
+}
+
+/* Passes over NaN. */
+static inline float row_largest(const float *x, int64_t count) {
+    vec largest = vec_of(-INFINITY);
+    for (int64_t i = 0; i < count; i += VEC_LANES) {
+        largest = vec_max(vec_load_or(x + i, count - i, -INFINITY), largest);
+    }
+    return vec_largest(largest);
+}
+
+/* Returns the sum of e^(x - shift), and stores the terms in `out` unless that is NULL. */
+static inline float row_exp(float *out, const float *x, int64_t count, float shift) {
+    vec sum = vec_of(0);
+    for (int64_t i = 0; i < count; i += VEC_LANES) {
+        vec term = vec_exp(vec_load_or(x + i, count - i, -INFINITY) - shift);
+        sum += term;
+        if (out != NULL) {
+            vec_store_upto(out + i, count - i, term);
+        }
+    }
+    return vec_sum(sum);
+}
+
+/* Dropout of elements `first` to `first + count` of the mask. `out` may be `x`. */
+static inline void row_dropout(float *out, const float *x, int64_t count, const ls__mask *mask,
+                               int64_t first) {
+    enum { BLOCKS = 16, WORDS = 4 * BLOCKS };
+    const ls__random_key key = mask->key;
+    const vec scale = vec_of((float)mask->scale);
+    for (int64_t done = 0; done < count;) {
+        uint64_t index = mask->first + (uint64_t)(first + done);
+        uint32_t words[WORDS + VEC_LANES] = {0};
+        for (uint64_t block = 0; block < BLOCKS; block++) {
+            ls__philox(key, index / 4 + block, words + 4 * block);
+        }
+        int64_t skipped = (int64_t)(index % 4);
+        int64_t length = ls__min(WORDS - skipped, count - done);
+        for (int64_t i = 0; i < length; i += VEC_LANES) {
+            vec_bits draws;
+            memcpy(&draws, words + skipped + i, sizeof draws);
+            vec factor = vec_select(draws < mask->threshold, vec_of(0), scale);
+            vec kept = vec_load_upto(x + done + i, length - i) * factor;
+            vec_store_upto(out + done + i, length - i, kept);
+        }
+        done += length;
+    }
+}
+
+#endif

@@ -1,0 +1,26 @@
+/* The interface of a device: its memory and its kernels. */
+#ifndef LS_DEVICE_DEVICE_H
+#define LS_DEVICE_DEVICE_H
+
+#include <lockstep/device.h>
+
+#include "device/kernels.h"
+
+struct ls_device {
+    const char *name;
+
+    /* Uninitialised memory, aligned to 64 bytes and never NULL except on failure. */
+    void *(*allocate)(size_t bytes);
+    void (*deallocate)(void *data, size_t bytes);
+    void (*trim)(void);
+    ls_memory_stats (*memory_stats)(void);
+
+    /* Copy from and to the caller's memory, and have finished when they return. */
+    void (*upload)(void *to, const void *from, size_t bytes);
+    void (*download)(void *to, const void *from, size_t bytes);
+
+    /* The kernels that compute in `dtype`. */
+    const ls__kernels *(*kernels)(ls_dtype dtype);
+};
+
+#endif
