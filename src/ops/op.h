@@ -1,0 +1,43 @@
+/* What every op is built from. An op checks its inputs, opens a scope, computes its result, records
+ * a node with what the derivative needs, and ends the scope keeping the result. */
+#ifndef LS_OPS_OP_H
+#define LS_OPS_OP_H
+
+#include <lockstep/ops.h>
+
+#include "autograd/node.h"
+#include "base/options.h"
+#include "tensor/compute.h"
+
+/* An op's inputs, in the order of their gradients. Those not given are NULL. */
+typedef struct ls__inputs {
+    ls_tensor *tensors[3];
+} ls__inputs;
+
+/* Checks that the first `required` inputs are there, and that all which are given have one element
+ * type. False if not, or if an error is pending. */
+bool ls__check_inputs(const char *op, int required, ls__inputs inputs);
+
+/* The same, and that the type is a floating one. */
+bool ls__check_floats(const char *op, int required, ls__inputs inputs);
+
+/* Makes `result`, a fresh handle, the output of a new node. Returns NULL if no gradient is needed,
+ * or after an error. */
+ls__node *ls__record(const ls__node_type *type, ls_tensor *result, ls__inputs inputs);
+
+/* The derivative of an op that at most converts or repeats its input, which the engine undoes. */
+void ls__pass_gradient_on(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads);
+
+/* Integer ids as contiguous int64, each in [0, limit) or else equal to `ignored`; pass 0 if none
+ * is. `what` names them in errors. `ignored_count` may be NULL. */
+ls_tensor *ls__checked_ids(const char *op, const char *what, ls_tensor *ids, int64_t limit,
+                           int64_t ignored, int64_t *ignored_count);
+
+/* Sums away what broadcasting `shape` to the shape of `x` would add. Records nothing. */
+ls_tensor *ls__sum_to_shape(ls_tensor *x, ls_shape shape);
+
+/* The size of the last dimension, and the product of the others. The tensor is not a scalar. */
+int64_t ls__row_width(const ls_tensor *x);
+int64_t ls__row_count(const ls_tensor *x);
+
+#endif

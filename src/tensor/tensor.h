@@ -1,0 +1,67 @@
+/* A tensor is a handle: a way of looking at a storage, and a place in the autograd graph.
+ * Nothing in this layer records gradients. */
+#ifndef LS_TENSOR_TENSOR_H
+#define LS_TENSOR_TENSOR_H
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/shape.h"
+#include "device/device.h"
+#include "tensor/object.h"
+
+/* Views refer to the storage and never to its bytes, so those can be replaced under them. */
+typedef struct ls__storage {
+    ls__object object;
+    ls_device *device;
+    void *data;
+    size_t bytes;
+    _Atomic uint64_t version; /* counts writes in place, through any view */
+} ls__storage;
+
+/* Where a tensor's elements are in its storage, counted in elements. */
+typedef struct ls__layout {
+    ls_shape shape;
+    int64_t strides[LS_MAX_DIMS];
+    int64_t offset;
+} ls__layout;
+
+struct ls_tensor {
+    ls__object object;
+    ls__storage *storage;
+    ls_dtype dtype;
+    ls__layout layout;
+    struct ls__node *node; /* the autograd node whose output this is, or NULL */
+    int output;            /* which of that node's outputs */
+};
+
+ls__layout ls__row_major(ls_shape shape, int64_t offset);
+
+/* An uninitialised, contiguous tensor. `op` names the caller in errors. */
+ls_tensor *ls__empty(const char *op, ls_device *device, ls_dtype dtype, ls_shape shape);
+
+/* The same on the device of `like`. */
+ls_tensor *ls__empty_beside(const ls_tensor *like, ls_dtype dtype, ls_shape shape);
+ls_tensor *ls__empty_like(const ls_tensor *like);
+
+/* A new handle on the storage of `base`, with no place in the graph. */
+ls_tensor *ls__view(const ls_tensor *base, ls__layout layout);
+
+void *ls__data(const ls_tensor *tensor);
+size_t ls__bytes(const ls_tensor *tensor);
+const ls__kernels *ls__kernels_for(const ls_tensor *tensor);
+bool ls__is_contiguous(const ls_tensor *tensor);
+
+/* Whether the tensor is all of its storage, in order, and the caller's reference to it is the only
+ * way to reach either. Such a tensor may be overwritten or adopted. */
+bool ls__is_exclusive(const ls_tensor *tensor);
+
+/* To be called after each write to a tensor that someone else may have saved. */
+void ls__mark_written(ls_tensor *tensor);
+
+/* Turns a negative `*dim` into its position. False, with an error, if it is out of range. */
+bool ls__resolve_dim(const char *op, const ls_tensor *tensor, int *dim);
+
+/* "float32 [2, 3]" */
+ls__phrase ls__tensor_phrase(const ls_tensor *tensor);
+
+#endif
