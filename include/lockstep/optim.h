@@ -1,0 +1,69 @@
+/* Optimizers, gradient clipping and learning-rate schedules, with PyTorch's formulas. */
+#ifndef LOCKSTEP_OPTIM_H
+#define LOCKSTEP_OPTIM_H
+
+#include <lockstep/nn.h>
+
+LS_BEGIN_DECLS
+
+/* Updates the parameters that a module had when the optimizer was made. It belongs to a scope. */
+typedef struct ls_optim ls_optim;
+
+typedef struct ls_adamw_opts {
+    size_t size;
+    double lr;
+    double beta1;
+    double beta2;
+    double eps;
+    double weight_decay;
+    /* Spares parameters of fewer than two dimensions, such as biases and norms, from decay. */
+    bool decay_matrices_only;
+} ls_adamw_opts;
+#define ls_adamw_opts_defaults                                                                     \
+    .lr = 1e-3, .beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8, .weight_decay = 0.01,                   \
+    .decay_matrices_only = false
+
+ls_optim *ls_adamw(ls_module *module, const ls_adamw_opts *opts);
+
+typedef struct ls_sgd_opts {
+    size_t size;
+    double lr;
+    double momentum;
+    double weight_decay;
+    bool decay_matrices_only;
+} ls_sgd_opts;
+#define ls_sgd_opts_defaults                                                                       \
+    .lr = 1e-3, .momentum = 0, .weight_decay = 0, .decay_matrices_only = false
+
+ls_optim *ls_sgd(ls_module *module, const ls_sgd_opts *opts);
+
+/* A parameter with no gradient is left alone: no update, no decay. A failure changes none. */
+ls_status ls_optim_step(ls_optim *optim);
+
+/* Clears the gradients, also while an error is pending. */
+void ls_optim_zero_grad(ls_optim *optim);
+
+ls_status ls_optim_set_lr(ls_optim *optim, double lr);
+
+/* The bytes of the running averages, which the first step allocates. */
+int64_t ls_optim_state_bytes(const ls_optim *optim);
+
+/* Scales all gradients by min(1, max_norm / (norm + 1e-6)), where norm is that of all of them as
+ * one vector, and returns that norm. If it is not finite, nothing is scaled. NaN on failure. */
+double ls_clip_grad_norm(ls_module *module, double max_norm);
+
+typedef struct ls_cosine_opts {
+    size_t size;
+    double min_lr;
+    int64_t warmup; /* steps */
+} ls_cosine_opts;
+#define ls_cosine_opts_defaults .min_lr = 0, .warmup = 0
+
+/* The rate for `step`, counted from 0, of a run of `steps`. It rises in a line to reach `lr` at
+ * step `warmup`, then follows half a cosine that reaches `min_lr` at step `steps`. NaN on failure.
+ */
+double ls_cosine_lr(int64_t step, int64_t steps, double lr, const ls_cosine_opts *opts);
+
+LS_END_DECLS
+
+#endif

@@ -1,0 +1,38 @@
+#ifndef LS_NN_MODULE_H
+#define LS_NN_MODULE_H
+
+#include <lockstep/nn.h>
+
+#include "tensor/object.h"
+
+typedef enum ls__member_kind { LS__PARAMETER, LS__BUFFER, LS__CHILD } ls__member_kind;
+
+typedef struct ls__member {
+    ls__member_kind kind;
+    char *name;   /* "" for the model inside a wrapper, which so adds nothing to paths */
+    void *object; /* a tensor or a module */
+} ls__member;
+
+struct ls_module {
+    ls__object object;
+    char type[32];
+    ls_forward_fn forward;
+    bool training;
+    ls__member *members;
+    size_t member_count;
+    size_t member_capacity;
+    void (*finalize_state)(void *state);
+    max_align_t state[];
+};
+
+/* Makes `model` the nameless child of `wrapper`, so that its names are the wrapper's too. */
+ls_status ls__module_wrap(ls_module *wrapper, ls_module *model);
+
+/* The model inside any wrappers, or else the module itself. */
+ls_module *ls__module_unwrap(ls_module *module);
+
+/* Calls `visit` on every member of the tree, parents first, until an error is pending. */
+typedef void (*ls__visitor)(const ls__member *member, const char *path, void *context);
+void ls__module_walk(const ls_module *root, ls__visitor visit, void *context);
+
+#endif

@@ -1,0 +1,120 @@
+#include "optim/optim.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/options.h"
+#include "tensor/compute.h"
+
+typedef struct parameter_state {
+    int64_t steps;
+    ls_tensor *averages[LS__MAX_AVERAGES];
+} parameter_state;
+
+struct ls_optim {
+    ls__object object;
+    ls__optim_rule rule;
+    ls_dict *parameters;
+    parameter_state *states; /* one for each */
+    int64_t state_bytes;
+    max_align_t settings[];
+};
+
+static void finalize_optim(void *object) {
+    ls_optim *optim = object;
+    for (size_t i = 0; optim->states != NULL && i < ls_dict_count(optim->parameters); i++) {
+        for (int a = 0; a < LS__MAX_AVERAGES; a++) {
+            ls_release(optim->states[i].averages[a]);
+        }
+    }
+    free(optim->states);
+    ls_release(optim->parameters);
+}
+
+ls_optim *ls__optim_new(ls_module *module, const ls__optim_rule *rule, const void *settings) {
+    if (!ls__require(rule->name, "the module", module) ||
+        !ls__option_in_range(rule->name, "lr", rule->lr, 0, INFINITY) ||
+        !ls__option_in_range(rule->name, "weight_decay", rule->weight_decay, 0, INFINITY)) {
+        return NULL;
+    }
+    ls_scope scope = ls_scope_begin();
+    ls_dict *parameters = ls_module_parameters(module);
+    if (ls_dict_count(parameters) == 0) {
+        ls_error_set(LS_ERR_ARGUMENT, "%s: the module has no parameters", rule->name);
+    }
+    ls_optim *optim = ls__object_new(sizeof *optim + rule->settings_size, finalize_optim);
+    if (optim != NULL) {
+        optim->rule = *rule;
+        optim->parameters = ls_retain(parameters);
+        optim->states = ls__alloc(ls_dict_count(parameters), sizeof *optim->states);
+        memcpy(optim->settings, settings, rule->settings_size);
+    }
+    return ls_scope_end_keeping(scope, optim);
+}
+
+static void allocate_averages(ls_optim *optim, const ls_tensor *parameter, parameter_state *state) {
+    for (int a = 0; a < optim->rule.average_count; a++) {
+        if (state->averages[a] == NULL) {
+            ls_dtype wide = ls__dtype_wide(parameter->dtype);
+            ls_tensor *zeros =
+                ls__fill(ls__empty_beside(parameter, wide, parameter->layout.shape), 0);
+            state->averages[a] = ls_retain(zeros);
+            optim->state_bytes += zeros == NULL ? 0 : (int64_t)ls__bytes(zeros);
+        }
+    }
+}
+
+static void update(const ls_optim *optim, ls_tensor *parameter, const ls_tensor *grad,
+                   parameter_state *state) {
+    const ls__optim_rule *rule = &optim->rule;
+    bool decays = !rule->decay_matrices_only || parameter->layout.shape.ndim >= 2;
+    state->steps++;
+    rule->update(optim->settings, &(ls__update){parameter, grad, state->averages, state->steps,
+                                                rule->lr, decays ? rule->weight_decay : 0});
+    ls__mark_written(parameter);
+}
+
+ls_status ls_optim_step(ls_optim *optim) {
+    if (!ls__require("optim_step", "the optimizer", optim)) {
+        return ls_error_code();
+    }
+    size_t count = ls_dict_count(optim->parameters);
+    ls_scope scope = ls_scope_begin();
+    /* Whatever can fail comes before the first update. */
+    for (size_t i = 0; i < count; i++) {
+        ls_tensor *parameter = ls_dict_tensor(optim->parameters, i);
+        if (ls_tensor_grad(parameter) != NULL) {
+            allocate_averages(optim, parameter, &optim->states[i]);
+        }
+    }
+    ls_scope_end(scope);
+    for (size_t i = 0; i < count; i++) {
+        ls_tensor *parameter = ls_dict_tensor(optim->parameters, i);
+        const ls_tensor *grad = ls_tensor_grad(parameter);
+        if (grad != NULL) {
+            update(optim, parameter, grad, &optim->states[i]);
+        }
+    }
+    ls_scope_end(scope);
+    return ls_error_code();
+}
+
+void ls_optim_zero_grad(ls_optim *optim) {
+    for (size_t i = 0; optim != NULL && i < ls_dict_count(optim->parameters); i++) {
+        ls_tensor_clear_grad(ls_dict_tensor(optim->parameters, i));
+    }
+}
+
+ls_status ls_optim_set_lr(ls_optim *optim, double lr) {
+    if (ls__require("optim_set_lr", "the optimizer", optim) &&
+        ls__option_in_range("optim_set_lr", "lr", lr, 0, INFINITY)) {
+        optim->rule.lr = lr;
+    }
+    return ls_error_code();
+}
+
+int64_t ls_optim_state_bytes(const ls_optim *optim) {
+    return optim == NULL ? 0 : optim->state_bytes;
+}

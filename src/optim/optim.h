@@ -1,0 +1,34 @@
+/* What all optimizers share. Each supplies only the update of one parameter. */
+#ifndef LS_OPTIM_OPTIM_H
+#define LS_OPTIM_OPTIM_H
+
+#include <lockstep/optim.h>
+
+#include "tensor/tensor.h"
+
+enum { LS__MAX_AVERAGES = 2 };
+
+/* One parameter's turn in a step. The tensors are contiguous. */
+typedef struct ls__update {
+    ls_tensor *parameter;
+    const ls_tensor *grad;
+    ls_tensor *const *averages; /* of the wide type, and 0 at first */
+    int64_t step;               /* counts this parameter's updates from 1 */
+    double lr;
+    double weight_decay;
+} ls__update;
+
+typedef struct ls__optim_rule {
+    const char *name;
+    int average_count;
+    double lr;
+    double weight_decay;
+    bool decay_matrices_only;
+    void (*update)(const void *settings, const ls__update *update);
+    size_t settings_size;
+} ls__optim_rule;
+
+/* Keeps a copy of `settings` for the rule's update. */
+ls_optim *ls__optim_new(ls_module *module, const ls__optim_rule *rule, const void *settings);
+
+#endif
