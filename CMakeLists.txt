@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.21)
+
+file(STRINGS include/lockstep/base.h version_line REGEX "^#define LS_VERSION ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(lockstep VERSION ${version} DESCRIPTION "Distributed neural-network training in C"
+        LANGUAGES C)
+
+option(LOCKSTEP_COMM_ONLY "Build only liblockstep_comm, which needs nothing but libc" OFF)
+option(LOCKSTEP_BUILD_TESTS "Build the tests, which need cmocka" OFF)
+option(LOCKSTEP_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_INSTALL "Add install rules" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_WERROR "Treat warnings as errors" OFF)
+set(LOCKSTEP_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+set(LOCKSTEP_BLAS onednn CACHE STRING "The library of matrix products: onednn or cblas")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/compiler.cmake)
+include(cmake/dependencies.cmake)
+
+add_subdirectory(src)
+if(NOT LOCKSTEP_COMM_ONLY)
+  add_subdirectory(cli)
+  if(LOCKSTEP_BUILD_EXAMPLES OR LOCKSTEP_BUILD_TESTS)
+    add_subdirectory(examples)
+  endif()
+endif()
+if(LOCKSTEP_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+if(LOCKSTEP_INSTALL)
+  include(cmake/install.cmake)
+endif()

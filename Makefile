@@ -1,0 +1,55 @@
+# A thin front for CMake. CMAKE_FLAGS adds options, such as -DLOCKSTEP_BLAS=cblas.
+
+PREFIX ?= /usr/local
+JOBS ?= $(shell nproc)
+CMAKE_FLAGS ?=
+MAKEFLAGS += --no-print-directory
+
+CTEST = ctest --output-on-failure --no-tests=error --parallel $(JOBS)
+C_FILES = $(shell find include src cli examples tests -name '*.[ch]')
+
+.PHONY: all demo test test-full install lint format clean
+.NOTPARALLEL:
+
+all:
+	@scripts/setup.sh build
+	@cmake --preset default --log-level=WARNING $(CMAKE_FLAGS) >/dev/null
+	@cmake --build build --parallel $(JOBS)
+
+# The repository's own text is the corpus, so the demo downloads nothing.
+demo: all
+	@rm -rf build/demo
+	@cat README.md CONTRIBUTING.md docs/*.md include/lockstep/*.h src/*/*.[ch] >build/demo.txt
+	build/lockstep train -n 2 --data build/demo.txt --out build/demo \
+		--layers 2 --width 96 --batch 16 --steps 1200 --lr 4e-3
+	@echo; echo 'Next: build/lockstep generate --model build/demo --prompt "static void "'
+
+test:
+	@scripts/setup.sh test
+	@$(MAKE) all CMAKE_FLAGS="$(CMAKE_FLAGS) -DLOCKSTEP_BUILD_TESTS=ON"
+	@$(CTEST) --test-dir build
+
+# Builds and tests one of the presets: test-clang, test-asan, test-tsan or test-cblas.
+test-%:
+	@cmake --preset $* >/dev/null
+	@cmake --build build/$* --parallel $(JOBS)
+	@$(CTEST) --test-dir build/$*
+
+# What is too slow for CI, or needs packages that CI has no other use for.
+test-full: test
+	@scripts/setup.sh full
+	@$(MAKE) test-tsan test-cblas
+	scripts/test-aarch64.sh
+
+install: all
+	cmake --install build --prefix "$(abspath $(PREFIX))"
+
+lint:
+	@scripts/setup.sh lint
+	scripts/lint.sh
+
+format:
+	clang-format -i $(C_FILES)
+
+clean:
+	rm -rf build

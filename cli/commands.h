@@ -1,0 +1,11 @@
+/* The subcommands. Each gets the arguments from its own name on, and returns the exit status. */
+#ifndef LOCKSTEP_CLI_COMMANDS_H
+#define LOCKSTEP_CLI_COMMANDS_H
+
+enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
+
+int command_train(int argc, char **argv);
+int command_generate(int argc, char **argv);
+int command_run(int argc, char **argv);
+
+#endif

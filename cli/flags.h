@@ -1,0 +1,39 @@
+/* Parsing a subcommand's flags from a table, which also gives its help. */
+#ifndef LOCKSTEP_CLI_FLAGS_H
+#define LOCKSTEP_CLI_FLAGS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Exactly one of `text`, `integer` and `real` is set. It holds the default, and takes the value. */
+typedef struct flag {
+    const char *name;        /* "--lr" */
+    const char *placeholder; /* "X" */
+    const char *help;
+    const char **text;
+    int64_t *integer;
+    double *real;
+    double least;
+    double most; /* 0 means no limit */
+    bool excludes_most;
+    const char *alias;        /* "-n", or NULL */
+    const char *default_help; /* shown in place of the default's value */
+    bool is_required;
+} flag;
+
+typedef struct command_syntax {
+    const char *name;
+    const char *usage;
+    const char *about;
+    const char *examples;
+    const flag *flags;
+    size_t flag_count;   /* at most 64 */
+    bool takes_operands; /* flags then end at the first word that is not one */
+} command_syntax;
+
+/* Returns the index of the first operand, or argc. Returns 0 if the command should instead end
+ * with `*exit_status`, its help or an error having been printed. */
+int parse_flags(const command_syntax *syntax, int argc, char **argv, int *exit_status);
+
+#endif

@@ -1,0 +1,118 @@
+#include "progress.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "terminal.h"
+
+static const double seconds_between_bars = 0.1;
+static const double seconds_between_lines = 5;
+
+typedef struct phrase {
+    char text[32];
+} phrase;
+
+static phrase duration(double seconds) {
+    int64_t whole = llround(seconds);
+    phrase out;
+    if (whole < 3600) {
+        snprintf(out.text, sizeof out.text, "%d:%02d", (int)(whole / 60), (int)(whole % 60));
+    } else {
+        snprintf(out.text, sizeof out.text, "%" PRId64 ":%02d:%02d", whole / 3600,
+                 (int)(whole / 60 % 60), (int)(whole % 60));
+    }
+    return out;
+}
+
+static const char *plural(int count) {
+    return count == 1 ? "" : "s";
+}
+
+static void show_start(const ls_train_report *report) {
+    int threads = ls_threads();
+    int cores = ls_cpu_count();
+    fprintf(stderr,
+            "GPT-2 of %" PRId64 " parameters; %" PRId64 " bytes to train on, %" PRId64 " held out\n"
+            "%d rank%s of %d thread%s on %d core%s%s, with %s kernels\n",
+            report->parameters, report->training_tokens, report->validation_tokens, report->ranks,
+            plural(report->ranks), threads, plural(threads), cores, plural(cores),
+            report->ranks * threads > cores ? ", taking turns" : "", ls_cpu_isa());
+}
+
+static int terminal_columns(void) {
+    struct winsize size;
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+/* A line that wraps cannot be drawn again, so the bar takes only the room that the text leaves. */
+static void draw_bar(const char *text, double fraction) {
+    enum { WIDEST = 30, NARROWEST = 5 };
+    int columns = terminal_columns() - 1;
+    int room = columns - (int)strlen(text) - 3;
+    int width = room < WIDEST ? room : WIDEST;
+    char bar[WIDEST + 1] = "";
+    for (int i = 0; i < width; i++) {
+        bar[i] = i < (int)(fraction * width) ? '#' : '-';
+    }
+    if (width >= NARROWEST) {
+        fprintf(stderr, "\r[%s] %s\033[K", bar, text);
+    } else {
+        fprintf(stderr, "\r%.*s\033[K", columns, text);
+    }
+}
+
+static void show_step(progress *state, const ls_train_report *report) {
+    double seconds = report->step_ms / 1e3;
+    state->seconds += seconds;
+    state->step_seconds += (seconds - state->step_seconds) * fmax(0.1, 1 / (double)report->step);
+    bool is_bar = can_redraw_lines();
+    bool is_last = report->step == state->steps;
+    double pause = is_bar ? seconds_between_bars : seconds_between_lines;
+    if (report->step > 1 && !is_last && state->seconds - state->shown_at < pause) {
+        return;
+    }
+    state->shown_at = state->seconds;
+    double left = (double)(state->steps - report->step) * state->step_seconds;
+    char text[160];
+    snprintf(text, sizeof text, "step %" PRId64 "/%" PRId64 "  loss %.4f  %.0f tokens/s  %s %s",
+             report->step, state->steps, report->loss,
+             report->tokens_per_s * seconds / state->step_seconds,
+             duration(is_last ? state->seconds : left).text, is_last ? "in all" : "left");
+    if (is_bar) {
+        draw_bar(text, (double)report->step / (double)state->steps);
+        fputs(is_last ? "\n" : "", stderr);
+    } else {
+        fprintf(stderr, "%s\n", text);
+    }
+}
+
+static void show_result(const ls_train_report *report) {
+    if (!isnan(report->val_loss)) {
+        printf("validation loss %.4f\n", report->val_loss);
+    }
+    safe_writer writer = {.stream = stdout};
+    fputs("model saved in ", stdout);
+    safe_write(&writer, report->folder, strlen(report->folder));
+    safe_finish(&writer);
+    putchar('\n');
+    fflush(stdout);
+}
+
+void show_progress(const ls_train_report *report, void *user) {
+    progress *state = user;
+    state->parameters = report->parameters;
+    switch (report->stage) {
+    case LS_TRAIN_STARTED:
+        show_start(report);
+        break;
+    case LS_TRAIN_STEPPED:
+        show_step(state, report);
+        break;
+    case LS_TRAIN_FINISHED:
+        show_result(report);
+        break;
+    }
+}

@@ -1,0 +1,32 @@
+# Finds what the library links, and sets:
+#   lockstep_dependencies         libraries and targets to link
+#   lockstep_dependency_includes  folders of their headers
+
+find_package(Threads REQUIRED)
+if(LOCKSTEP_COMM_ONLY)
+  return()
+endif()
+
+find_package(OpenMP REQUIRED COMPONENTS C)
+
+function(lockstep_find prefix header)
+  find_path(${prefix}_INCLUDE_DIR ${header} PATH_SUFFIXES openblas)
+  find_library(${prefix}_LIBRARY NAMES ${ARGN})
+  if(NOT ${prefix}_INCLUDE_DIR OR NOT ${prefix}_LIBRARY)
+    message(FATAL_ERROR "Lockstep needs ${header} and its library. "
+                        "${PROJECT_SOURCE_DIR}/scripts/setup.sh installs or names the packages.")
+  endif()
+endfunction()
+
+lockstep_find(JANSSON jansson.h jansson)
+if(LOCKSTEP_BLAS STREQUAL "onednn")
+  lockstep_find(ONEDNN dnnl.h dnnl)
+elseif(LOCKSTEP_BLAS STREQUAL "cblas")
+  lockstep_find(CBLAS cblas.h openblas blis cblas blas)
+else()
+  message(FATAL_ERROR "LOCKSTEP_BLAS is '${LOCKSTEP_BLAS}', but must be onednn or cblas")
+endif()
+string(TOUPPER ${LOCKSTEP_BLAS} blas)
+
+set(lockstep_dependencies ${${blas}_LIBRARY} ${JANSSON_LIBRARY} ${OpenMP_C_LIBRARIES} m)
+set(lockstep_dependency_includes ${${blas}_INCLUDE_DIR} ${JANSSON_INCLUDE_DIR})

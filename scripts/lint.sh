@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# The checks that read the code without running it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+scripts/check-layers.sh
+find include src cli examples tests -name '*.[ch]' -print0 | xargs -0 clang-format --dry-run --Werror
+find .ci scripts tests -type f \( -name '*.sh' -o -name run \) -print0 | xargs -0 shellcheck
+
+cmake --preset clang >/dev/null
+# The CBLAS binding is the one file that the default build leaves out.
+find src cli examples tests -name '*.c' ! -name blas_cblas.c -print0 |
+    xargs -0 -n 4 -P "$(nproc)" clang-tidy --quiet -p build/clang 2>&1 |
+    { grep -v ' generated\.$' || true; }

@@ -1,0 +1,111 @@
+#!/usr/bin/env bash
+# Makes sure that what a task needs is there. On Debian and Ubuntu it installs what is missing.
+# Elsewhere, or if LOCKSTEP_NO_INSTALL is set, it names the packages and fails.
+#
+# Usage: scripts/setup.sh build|test|lint|full
+set -euo pipefail
+
+apt=()
+dnf=()
+conda=()
+
+has_program() {
+    command -v "$1" >/dev/null
+}
+
+# Preprocesses a header with the given compiler, so that CFLAGS and CPATH are respected.
+has_header() {
+    local flags
+    read -ra flags <<<"${CPPFLAGS:-} ${CFLAGS:-} ${CONDA_PREFIX:+-I$CONDA_PREFIX/include}"
+    echo "#include <$1>" | "${2:-${CC:-cc}}" "${flags[@]}" -E -x c - >/dev/null 2>&1
+}
+
+# need CHECK ARGUMENT APT DNF CONDA
+need() {
+    if ! "$1" "$2"; then
+        apt+=("$3")
+        dnf+=("$4")
+        conda+=("$5")
+    fi
+}
+
+has_clang_header() {
+    has_header "$1" clang
+}
+
+need_build() {
+    need has_program cmake cmake cmake cmake
+    need has_header stdio.h libc6-dev glibc-devel c-compiler
+    need has_header jansson.h libjansson-dev jansson-devel jansson
+    if [[ ${CMAKE_FLAGS:-} == *LOCKSTEP_BLAS=cblas* ]]; then
+        need has_header cblas.h libopenblas-dev openblas-devel openblas
+    else
+        need has_header dnnl.h libdnnl-dev onednn-devel onednn
+    fi
+    if "${CC:-cc}" --version 2>/dev/null | grep -q clang; then
+        need has_header omp.h libomp-dev libomp-devel llvm-openmp
+    fi
+}
+
+need_test() {
+    need_build
+    need has_header cmocka.h libcmocka-dev libcmocka-devel cmocka
+    need has_program pkg-config pkg-config pkgconf-pkg-config pkg-config
+    need has_program c++ g++ gcc-c++ cxx-compiler
+    need has_program git git git git
+}
+
+need_lint() {
+    need_test
+    need has_program clang clang clang clang
+    need has_clang_header omp.h libomp-dev libomp-devel llvm-openmp
+    need has_program clang-format clang-format clang-tools-extra clang-format
+    need has_program clang-tidy clang-tidy clang-tools-extra clang-tools
+    need has_program shellcheck shellcheck ShellCheck shellcheck
+}
+
+need_full() {
+    need_test
+    need has_header openblas_config.h libopenblas-dev openblas-devel openblas
+    need has_program aarch64-linux-gnu-gcc gcc-aarch64-linux-gnu gcc-aarch64-linux-gnu gcc_linux-aarch64
+    need has_program qemu-aarch64 qemu-user qemu-user qemu-execve-aarch64
+}
+
+name_packages() {
+    {
+        echo "Lockstep needs more packages. Install them with one of:"
+        echo "  sudo apt-get install ${apt[*]}"
+        echo "  sudo dnf install ${dnf[*]}"
+        echo "  conda install -c conda-forge ${conda[*]}"
+    } >&2
+    exit 1
+}
+
+install_packages() {
+    local as_root=(env DEBIAN_FRONTEND=noninteractive)
+    if [[ $(id -u) != 0 ]]; then
+        has_program sudo || name_packages
+        as_root=(sudo "${as_root[@]}")
+    fi
+    echo "Installing ${apt[*]}" >&2
+    # One unreachable source fails the update, though the packages may well be in the others.
+    "${as_root[@]}" apt-get update -qq || true
+    "${as_root[@]}" apt-get install -y -qq --no-install-recommends "${apt[@]}" >/dev/null ||
+        name_packages
+}
+
+case ${1:-} in
+build | test | lint | full) "need_$1" ;;
+*)
+    echo "usage: $0 build|test|lint|full" >&2
+    exit 2
+    ;;
+esac
+
+if ((${#apt[@]} == 0)); then
+    exit 0
+elif has_program apt-get && [[ -z ${LOCKSTEP_NO_INSTALL:-} ]]; then
+    install_packages
+else
+    name_packages
+fi

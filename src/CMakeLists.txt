@@ -1,0 +1,64 @@
+# Each source is compiled once, into objects that the shared and static libraries both take.
+
+function(lockstep_objects name)
+  add_library(${name} OBJECT ${ARGN})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/include .)
+  target_include_directories(${name} SYSTEM PRIVATE ${lockstep_dependency_includes})
+endfunction()
+
+# Makes lib<name>.so as lockstep::<alias>, and lib<name>.a as lockstep::<alias>_static.
+function(lockstep_libraries name alias)
+  cmake_parse_arguments(arg "" "" "OBJECTS;LINK" ${ARGN})
+  list(TRANSFORM arg_OBJECTS REPLACE "(.+)" "$<TARGET_OBJECTS:\\1>")
+  add_library(${name} SHARED ${arg_OBJECTS})
+  add_library(${name}_static STATIC ${arg_OBJECTS})
+  foreach(kind "" _static)
+    add_library(lockstep::${alias}${kind} ALIAS ${name}${kind})
+    target_include_directories(${name}${kind} INTERFACE
+      $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+      $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+    target_link_libraries(${name}${kind} PRIVATE ${arg_LINK} ${CMAKE_THREAD_LIBS_INIT})
+    set_target_properties(${name}${kind} PROPERTIES
+      OUTPUT_NAME ${name} EXPORT_NAME ${alias}${kind}
+      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  endforeach()
+  set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  set_target_properties(${name} PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${exports})
+  # Never unloaded, since threads that end later still run its clean-up.
+  target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+endfunction()
+
+file(GLOB_RECURSE comm_sources CONFIGURE_DEPENDS base/*.c comm/*.c launch/*.c)
+lockstep_objects(lockstep_comm_objects ${comm_sources})
+lockstep_libraries(lockstep_comm comm OBJECTS lockstep_comm_objects)
+if(LOCKSTEP_COMM_ONLY)
+  return()
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+file(GLOB vector_sources CONFIGURE_DEPENDS device/cpu/vector/*.c)
+list(REMOVE_ITEM sources ${comm_sources} ${vector_sources})
+list(FILTER sources EXCLUDE REGEX "/blas_[a-z]+\\.c$")
+lockstep_objects(lockstep_objects ${sources} device/cpu/blas_${LOCKSTEP_BLAS}.c)
+separate_arguments(openmp_flags NATIVE_COMMAND "${OpenMP_C_FLAGS}")
+target_compile_options(lockstep_objects PRIVATE ${openmp_flags})
+set(objects lockstep_comm_objects lockstep_objects)
+
+# The vector kernels, once for each instruction set. Only these get instruction-set flags.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  set(isas plain neon)
+else()
+  set(isas plain avx2 avx512)
+endif()
+set(avx2_flags -mavx2 -mfma)
+set(avx512_flags -mavx512f -mavx2 -mfma)
+foreach(isa ${isas})
+  string(TOUPPER ${isa} upper_isa)
+  lockstep_objects(lockstep_${isa}_objects ${vector_sources})
+  target_compile_definitions(lockstep_${isa}_objects PRIVATE LS_ISA_${upper_isa})
+  target_compile_options(lockstep_${isa}_objects PRIVATE ${${isa}_flags})
+  list(APPEND objects lockstep_${isa}_objects)
+endforeach()
+
+lockstep_libraries(lockstep lockstep OBJECTS ${objects} LINK ${lockstep_dependencies})

@@ -1,0 +1,205 @@
+#include "train/outputs.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "models/gpt2.h"
+
+static const char *const model_files[] = {"model.safetensors", "config.json", "tokenizer.json",
+                                          "tokenizer_config.json"};
+
+/* Like `mkdir -p`. Returns whether it made the last folder. */
+static bool make_folders(ls__path path) {
+    for (char *slash = strchr(path.text + 1, '/'); slash != NULL; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        /* If this fails for a reason that matters, so will the last. */
+        mkdir(path.text, 0777);
+        *slash = '/';
+    }
+    bool made = mkdir(path.text, 0777) == 0;
+    if (!made && errno != EEXIST) {
+        ls__error_errno("cannot make the output folder %s", path.text);
+    }
+    return made;
+}
+
+static void choose_folder(ls__outputs *outputs, const ls_train_opts *opts) {
+    enum { MOST_RUNS = 1000000 };
+    size_t length = strlen(opts->out);
+    while (length > 1 && opts->out[length - 1] == '/') {
+        length--;
+    }
+    if (length == 0 || length >= sizeof outputs->folder.text) {
+        ls_error_set(LS_ERR_ARGUMENT, "the name of the output folder is empty or too long");
+        return;
+    }
+    ls__path named = {""};
+    memcpy(named.text, opts->out, length);
+    if (!opts->numbered_out) {
+        outputs->folder = named;
+        outputs->made_folder = make_folders(named);
+        return;
+    }
+    for (int number = 1; ls_ok() && !outputs->made_folder; number++) {
+        char name[16];
+        snprintf(name, sizeof name, "%d", number);
+        outputs->folder = ls__path_join(named.text, name);
+        outputs->made_folder = make_folders(outputs->folder);
+        if (number > MOST_RUNS) {
+            ls_error_set(LS_ERR_STATE, "%s holds more than %d runs", named.text, MOST_RUNS);
+        }
+    }
+}
+
+static void lock_folder(ls__outputs *outputs) {
+    const char *folder = outputs->folder.text;
+    /* The dot makes this fail for anything but a folder. */
+    outputs->folder_lock = fopen(ls__path_join(folder, ".").text, "re");
+    if (outputs->folder_lock == NULL) {
+        ls__error_errno("cannot write to the output folder %s", folder);
+    } else if (flock(fileno(outputs->folder_lock), LOCK_EX | LOCK_NB) != 0 &&
+               errno == EWOULDBLOCK) {
+        outputs->made_folder = false;
+        ls_error_set(LS_ERR_STATE, "another run is writing to %s; choose another output folder",
+                     folder);
+    }
+}
+
+static void check_names_are_free(const char *folder) {
+    for (size_t i = 0; i < sizeof model_files / sizeof *model_files; i++) {
+        struct stat file;
+        if (lstat(ls__path_join(folder, model_files[i]).text, &file) == 0) {
+            ls_error_set(LS_ERR_STATE,
+                         "%s already holds %s; choose another output folder, or remove that one",
+                         folder, model_files[i]);
+        }
+    }
+}
+
+/* Permissions do not tell the whole story, so this writes a file. */
+static void check_room(const char *folder, double bytes) {
+    ls__path probe = ls__path_join(folder, ".lockstep-XXXXXX");
+    int fd = ls_ok() ? mkstemp(probe.text) : -1;
+    if (fd < 0) {
+        ls__error_errno("cannot write to the output folder %s", folder);
+        return;
+    }
+    struct statvfs disk;
+    if (fstatvfs(fd, &disk) == 0 && disk.f_blocks > 0) {
+        double room = (double)disk.f_bavail * (double)disk.f_frsize;
+        if (room < bytes) {
+            ls_error_set(LS_ERR_SYSTEM, "the model takes %s, but the disk of %s has only %s free",
+                         ls__bytes_phrase(bytes).text, folder, ls__bytes_phrase(room).text);
+        }
+    }
+    close(fd);
+    unlink(probe.text);
+}
+
+static bool is_same_file(const struct stat *file, const struct stat *other) {
+    return file->st_dev == other->st_dev && file->st_ino == other->st_ino;
+}
+
+/* Whether the file starts the way that our logs do. */
+static bool is_earlier_log(const char *path) {
+    static const char opening[] = "{\"step\": 1, \"loss\": ";
+    char head[sizeof opening] = "";
+    FILE *file = fopen(path, "re");
+    if (file != NULL) {
+        head[fread(head, 1, sizeof head - 1, file)] = '\0';
+        fclose(file);
+    }
+    return strcmp(head, opening) == 0;
+}
+
+static void open_log(ls__outputs *outputs, const ls_train_opts *opts) {
+    struct stat log;
+    struct stat other;
+    const char *mode = "we";
+    if (stat(opts->log, &log) == 0 && S_ISREG(log.st_mode) && log.st_size > 0) {
+        if (fstat(STDOUT_FILENO, &other) == 0 && is_same_file(&log, &other)) {
+            mode = "ae";
+        } else if (!is_earlier_log(opts->log) ||
+                   (stat(opts->data, &other) == 0 && is_same_file(&log, &other))) {
+            ls_error_set(LS_ERR_STATE, "the log would overwrite %s, which is not an earlier log",
+                         opts->log);
+            return;
+        }
+    }
+    outputs->log_path = opts->log;
+    outputs->log = fopen(opts->log, mode);
+    if (outputs->log == NULL) {
+        ls__error_errno("cannot write the log %s", opts->log);
+    }
+}
+
+bool ls__outputs_claim(ls__outputs *outputs, const ls__run_setup *setup) {
+    const ls_train_opts *opts = &setup->opts;
+    if (opts->out != NULL) {
+        choose_folder(outputs, opts);
+    }
+    if (opts->out != NULL && ls_ok()) {
+        lock_folder(outputs);
+        check_names_are_free(outputs->folder.text);
+        check_room(outputs->folder.text, sizeof(float) * ls__gpt2_parameter_count(&setup->model));
+    }
+    if (opts->log != NULL && ls_ok()) {
+        open_log(outputs, opts);
+    }
+    if (outputs->log != NULL && opts->out != NULL) {
+        /* The log may just have taken the name of one of the model's files. */
+        check_names_are_free(outputs->folder.text);
+    }
+    return ls_ok();
+}
+
+void ls__outputs_log(ls__outputs *outputs, const ls_train_report *report) {
+    FILE *log = outputs->log;
+    if (log == NULL || !ls_ok()) {
+        return;
+    }
+    if (report->stage == LS_TRAIN_STEPPED) {
+        fprintf(log, "{\"step\": %" PRId64 ", \"loss\": %.17g", report->step, report->loss);
+        if (!isnan(report->grad_norm)) {
+            fprintf(log, ", \"grad_norm\": %.17g", report->grad_norm);
+        }
+        fprintf(log,
+                ", \"lr\": %.17g, \"step_ms\": %.17g, \"tokens_per_s\": %.17g, \"state_mib\": %.17g"
+                ", \"peak_mib\": %.17g}\n",
+                report->lr, report->step_ms, report->tokens_per_s, report->state_mib,
+                report->peak_mib);
+    } else if (!isnan(report->val_loss)) {
+        fprintf(log, "{\"val_loss\": %.17g}\n", report->val_loss);
+    }
+    if (fflush(log) != 0) {
+        ls__error_errno("cannot write the log %s", outputs->log_path);
+    }
+}
+
+void ls__outputs_save(const ls__outputs *outputs, ls_module *model) {
+    if (outputs->folder_lock != NULL) {
+        ls_model_save(model, outputs->folder.text);
+        ls_tokenizer_save(ls_byte_tokenizer(), outputs->folder.text);
+    }
+}
+
+void ls__outputs_close(ls__outputs *outputs) {
+    if (outputs->log != NULL) {
+        fclose(outputs->log);
+    }
+    if (outputs->made_folder) {
+        rmdir(outputs->folder.text);
+    }
+    if (outputs->folder_lock != NULL) {
+        fclose(outputs->folder_lock);
+    }
+}
