@@ -49,7 +49,7 @@ lint:
 	scripts/lint.sh
 
 format:
-	clang-format -i $(C_FILES)
+	@clang-format -i $(C_FILES)
 
 clean:
 	rm -rf build

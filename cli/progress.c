@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "safe_writer.h"
 #include "terminal.h"
 
 static const double seconds_between_bars = 0.1;

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "terminal.h"
+#include "safe_writer.h"
 
 typedef struct token_printer {
     const ls_tokenizer *tokenizer;

@@ -1,7 +1,6 @@
 #include "train/outputs.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "io/json.h"
 #include "models/gpt2.h"
 
 static const char *const model_files[] = {"model.safetensors", "config.json", "tokenizer.json",
@@ -162,27 +162,25 @@ bool ls__outputs_claim(ls__outputs *outputs, const ls__run_setup *setup) {
     return ls_ok();
 }
 
+static json_t *step_line(const ls_train_report *report) {
+    /* Jansson makes no number of NaN, and "o*" then leaves the key out. */
+    return json_pack("{s:I, s:f, s:o*, s:f, s:f, s:f, s:f, s:f}", "step", (json_int_t)report->step,
+                     "loss", report->loss, "grad_norm", json_real(report->grad_norm), "lr",
+                     report->lr, "step_ms", report->step_ms, "tokens_per_s", report->tokens_per_s,
+                     "state_mib", report->state_mib, "peak_mib", report->peak_mib);
+}
+
 void ls__outputs_log(ls__outputs *outputs, const ls_train_report *report) {
     FILE *log = outputs->log;
-    if (log == NULL || !ls_ok()) {
+    bool is_step = report->stage == LS_TRAIN_STEPPED;
+    if (log == NULL || !ls_ok() || (!is_step && isnan(report->val_loss))) {
         return;
     }
-    if (report->stage == LS_TRAIN_STEPPED) {
-        fprintf(log, "{\"step\": %" PRId64 ", \"loss\": %.17g", report->step, report->loss);
-        if (!isnan(report->grad_norm)) {
-            fprintf(log, ", \"grad_norm\": %.17g", report->grad_norm);
-        }
-        fprintf(log,
-                ", \"lr\": %.17g, \"step_ms\": %.17g, \"tokens_per_s\": %.17g, \"state_mib\": %.17g"
-                ", \"peak_mib\": %.17g}\n",
-                report->lr, report->step_ms, report->tokens_per_s, report->state_mib,
-                report->peak_mib);
-    } else if (!isnan(report->val_loss)) {
-        fprintf(log, "{\"val_loss\": %.17g}\n", report->val_loss);
-    }
-    if (fflush(log) != 0) {
+    json_t *line = is_step ? step_line(report) : json_pack("{s:f}", "val_loss", report->val_loss);
+    if (json_dumpf(line, log, 0) != 0 || fputc('\n', log) == EOF || fflush(log) != 0) {
         ls__error_errno("cannot write the log %s", outputs->log_path);
     }
+    json_decref(line);
 }
 
 void ls__outputs_save(const ls__outputs *outputs, ls_module *model) {

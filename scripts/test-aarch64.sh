@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Cross-builds everything for aarch64, and runs the tests of one process under qemu, NEON kernels
+# included. It needs Debian, whose arm64 libraries it unpacks into the build folder.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+build=$PWD/build/aarch64
+root=$build/libraries
+lib=$root/usr/lib/aarch64-linux-gnu
+
+if [[ ! -d $root ]]; then
+    mkdir -p "$build/apt/lists/partial"
+    apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User=root
+        -o Dir::State::Lists="$build/apt/lists" -o Dir::Cache="$build/apt")
+    "${apt[@]}" update
+    (cd "$build/apt" && "${apt[@]}" download libcmocka{0,-dev} libjansson{4,-dev} libblas{3,-dev})
+    for package in "$build"/apt/*.deb; do
+        dpkg-deb --extract "$package" "$root"
+    done
+fi
+
+cmake --preset cblas -B "$build" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+    -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_PREFIX_PATH="$root/usr" \
+    -DCBLAS_LIBRARY="$lib/blas/libblas.so" -DCBLAS_INCLUDE_DIR="$root/usr/include/aarch64-linux-gnu" \
+    -DCMAKE_CROSSCOMPILING_EMULATOR="qemu-aarch64;-L;/usr/aarch64-linux-gnu" >/dev/null
+cmake --build "$build" --parallel "$(nproc)"
+ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel "$(nproc)" \
+    --tests-regex 'test_(autograd|base|gpt2|gradients|io|kernels|modules|ops|safe_writer)$'

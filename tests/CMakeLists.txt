@@ -1,0 +1,39 @@
+lockstep_find(CMOCKA cmocka.h cmocka)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.c)
+add_library(test_support STATIC ${support_sources})
+target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src .)
+target_include_directories(test_support SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR} ${JANSSON_INCLUDE_DIR})
+target_compile_definitions(test_support PUBLIC
+  LOCKSTEP_COMMAND="$<TARGET_FILE:lockstep_cli>" REGRESSION_EXAMPLE="$<TARGET_FILE:regression>")
+# The static library, so that tests can reach what the shared one hides.
+target_link_libraries(test_support PUBLIC lockstep::lockstep_static ${CMOCKA_LIBRARY})
+
+function(lockstep_test name)
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
+  if(LOCKSTEP_SANITIZE STREQUAL "thread")
+    # OpenMP's own locks are invisible to ThreadSanitizer, so kernels keep to one thread there.
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT "OMP_NUM_THREADS=1;OMP_THREAD_LIMIT=1")
+  elseif(LOCKSTEP_SANITIZE)
+    # The library turns a refused allocation into an error, and a test checks that.
+    set_tests_properties(${name} PROPERTIES ENVIRONMENT ASAN_OPTIONS=allocator_may_return_null=1)
+  endif()
+endfunction()
+
+file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
+foreach(source ${test_sources})
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE test_support)
+  lockstep_test(${name} ${name})
+endforeach()
+target_sources(test_safe_writer PRIVATE ${PROJECT_SOURCE_DIR}/cli/safe_writer.c)
+target_include_directories(test_safe_writer PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+
+lockstep_test(test_source_tree ${CMAKE_CURRENT_SOURCE_DIR}/test_source_tree.sh ${PROJECT_SOURCE_DIR})
+# A program that is built plainly cannot load a library that is built with sanitizers.
+if(NOT LOCKSTEP_SANITIZE)
+  lockstep_test(test_install ${CMAKE_CURRENT_SOURCE_DIR}/test_install.sh
+                ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${CMAKE_C_COMPILER} ${LOCKSTEP_BLAS})
+endif()

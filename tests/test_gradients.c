@@ -1,0 +1,95 @@
+/* Every op's gradient against finite differences, in every layout and floating type. */
+#include "support/op_cases.h"
+
+static double slope_along(const op_case *tested, ls_tensor *const *inputs, int index,
+                          ls_tensor *direction) {
+    const double step = 1e-5;
+    ls_tensor *moved[MOST_INPUTS] = {inputs[0], inputs[1], inputs[2]};
+    moved[index] = ls_add(inputs[index], ls_scale(direction, step));
+    double ahead = weighted_result(tested, moved);
+    moved[index] = ls_sub(inputs[index], ls_scale(direction, step));
+    return (ahead - weighted_result(tested, moved)) / (2 * step);
+}
+
+static ls_tensor *one_hot(ls_shape shape, int64_t position) {
+    ls_tensor *direction = ls_zeros(LS_FLOAT64, shape);
+    ls_copy_into(ls_narrow(flattened(direction), 0, position, 1), VALUES(1));
+    return direction;
+}
+
+/* A small input is moved element by element. Every input is moved in a random direction too, which
+ * an error in any element would show in. */
+static void gradient_matches_finite_differences(void **state) {
+    const op_case *tested = *state;
+    ls_tensor *inputs[MOST_INPUTS];
+    make_inputs(tested, inputs);
+    op_outcome outcome = run_with_gradients(tested, inputs);
+    bool is_small = ls_tensor_numel(inputs[0]) <= 400 && ls_tensor_numel(inputs[1]) <= 800;
+    for (int i = 0; i < tested->input_count; i++) {
+        int64_t elements = is_small ? ls_tensor_numel(inputs[i]) : 0;
+        for (int64_t position = -1; position < elements; position++) {
+            ls_scope scope = ls_scope_begin();
+            ls_tensor *direction = position < 0 ? ls_normal(LS_FLOAT64, tested->shapes[i], 0, 1)
+                                                : one_hot(tested->shapes[i], position);
+            double claimed = ls_item(ls_sum(ls_mul(outcome.grads[i], direction), NULL));
+            expect_near(claimed, slope_along(tested, inputs, i, direction),
+                        1e-6 * fmax(1, fabs(claimed)));
+            ls_scope_end(scope);
+        }
+    }
+}
+
+/* The same values with the dimensions stored in reverse, at an offset, and with gaps between. */
+static ls_tensor *scattered(ls_tensor *x) {
+    ls_shape shape = ls_tensor_shape(x);
+    ls_shape stored = {.ndim = shape.ndim + 1};
+    ls_shape order = stored;
+    for (int d = 0; d < shape.ndim; d++) {
+        stored.dims[shape.ndim - 1 - d] = shape.dims[d];
+        order.dims[d] = shape.ndim - 1 - d;
+    }
+    stored.dims[shape.ndim] = 2;
+    order.dims[shape.ndim] = shape.ndim;
+    ls_tensor *memory = ls_full(ls_tensor_dtype(x), stored, NAN);
+    ls_tensor *view = ls_reshape(ls_permute(ls_narrow(memory, -1, 1, 1), order), shape);
+    ls_copy_into(view, x);
+    return view;
+}
+
+static void strides_do_not_matter(void **state) {
+    const op_case *tested = *state;
+    ls_tensor *packed[MOST_INPUTS];
+    ls_tensor *strided[MOST_INPUTS] = {NULL};
+    make_inputs(tested, packed);
+    for (int i = 0; i < tested->input_count; i++) {
+        packed[i] = ls_cast(packed[i], LS_FLOAT32);
+        strided[i] = scattered(packed[i]);
+    }
+    expect_same_outcome(tested, run_with_gradients(tested, strided),
+                        run_with_gradients(tested, packed), 1e-5);
+}
+
+static void narrow_types_follow_float64(void **state) {
+    static const struct {
+        ls_dtype dtype;
+        double tolerance;
+    } types[] = {{LS_FLOAT32, 1e-5}, {LS_FLOAT16, 0x1p-8}, {LS_BFLOAT16, 0x1p-5}};
+    const op_case *tested = *state;
+    ls_tensor *exact[MOST_INPUTS];
+    make_inputs(tested, exact);
+    op_outcome expected = run_with_gradients(tested, exact);
+    for (size_t t = 0; t < COUNT(types); t++) {
+        ls_tensor *inputs[MOST_INPUTS] = {NULL};
+        for (int i = 0; i < tested->input_count; i++) {
+            inputs[i] = ls_cast(exact[i], types[t].dtype);
+        }
+        expect_same_outcome(tested, run_with_gradients(tested, inputs), expected,
+                            types[t].tolerance);
+    }
+}
+
+int main(void) {
+    return run_for_each_op("finite differences", gradient_matches_finite_differences) +
+           run_for_each_op("strides", strides_do_not_matter) +
+           run_for_each_op("types", narrow_types_follow_float64);
+}
