@@ -19,10 +19,10 @@ all:
 # The repository's own text is the corpus, so the demo downloads nothing.
 demo: all
 	@rm -rf build/demo
-	@cat README.md CONTRIBUTING.md docs/*.md include/lockstep/*.h src/*/*.[ch] >build/demo.txt
+	@cat README.md CONTRIBUTING.md docs/*.md include/lockstep/*.h src/*/*.h | tr -s ' ' >build/demo.txt
 	build/lockstep train -n 2 --data build/demo.txt --out build/demo \
-		--layers 2 --width 96 --batch 16 --steps 1200 --lr 4e-3
-	@echo; echo 'Next: build/lockstep generate --model build/demo --prompt "static void "'
+		--layers 2 --width 96 --batch 16 --steps 1500 --lr 4e-3
+	@echo; echo 'Next: build/lockstep generate --model build/demo --prompt "Each rank"'
 
 test:
 	@scripts/setup.sh test

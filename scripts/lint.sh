@@ -8,7 +8,8 @@ find include src cli examples tests -name '*.[ch]' -print0 | xargs -0 clang-form
 find .ci scripts tests -type f \( -name '*.sh' -o -name run \) -print0 | xargs -0 shellcheck
 
 cmake --preset clang >/dev/null
-# The CBLAS binding is the one file that the default build leaves out.
+# One file to a run, since the analyzer carries state from one to the next. The CBLAS binding is the
+# one file that this build leaves out.
 find src cli examples tests -name '*.c' ! -name blas_cblas.c -print0 |
-    xargs -0 -n 4 -P "$(nproc)" clang-tidy --quiet -p build/clang 2>&1 |
+    xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build/clang 2>&1 |
     { grep -v ' generated\.$' || true; }

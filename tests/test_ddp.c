@@ -1,10 +1,11 @@
 /* Data-parallel gradients against those of one process, which each rank works out for itself. */
+#include "base/shape.h"
 #include "parallel/ddp/reducer.h"
 #include "support/files.h"
 #include "support/process.h"
 #include "support/ranks.h"
 
-enum { WIDTH = 6 };
+enum { WIDTH = 6, MOST_RANKS = 3 };
 
 /* Which of the model's branches its next forward call takes, a letter each. */
 static const char *route = "a";
@@ -81,9 +82,10 @@ static void run_pass(ls_module *net, ls_group *world, const int64_t *counts,
 
 static void check_pass(ls_module *net, ls_group *world, const int64_t *counts,
                        const char *const *routes) {
+    int ranks = (int)ls__min(ls_group_size(world), MOST_RANKS);
     ls_optim_zero_grad(ls_sgd(net, NULL));
     run_pass(net, world, counts, routes);
-    expect_same_gradients(net, one_process(ls_group_size(world), counts, routes), 1, 1e-6);
+    expect_same_gradients(net, one_process(ranks, counts, routes), 1, 1e-6);
 }
 
 static const int64_t uneven[] = {3, 300, 0};

@@ -103,7 +103,7 @@ typedef struct ls_cross_entropy_opts {
     size_t size;
     int64_t ignore_index; /* targets of this value do not count */
 } ls_cross_entropy_opts;
-#define ls_cross_entropy_opts_defaults .ignore_index = -100
+#define ls_cross_entropy_opts_defaults .ignore_index = (-100)
 
 /* For logits [..., V], with the classes last, and integer targets [...]. */
 ls_tensor *ls_cross_entropy(ls_tensor *logits, ls_tensor *targets,

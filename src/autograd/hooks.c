@@ -8,7 +8,7 @@
 
 /* A node's hooks form a list in the order of their ids. Each has one of the two functions. */
 typedef struct ls__hook {
-    _Atomic(struct ls__hook *) next;
+    struct ls__hook *next;
     uint64_t id;
     int output;
     ls_grad_hook on_grad;
@@ -39,11 +39,12 @@ static uint64_t add(ls_tensor *tensor, hook wanted) {
     wanted.id = ++last_id;
     wanted.output = tensor->output;
     *added = wanted;
-    _Atomic(hook *) *link = &tensor->node->hooks;
+    hook **link = &tensor->node->hooks;
     while (*link != NULL) {
         link = &(*link)->next;
     }
     *link = added;
+    atomic_store(&tensor->node->has_had_hooks, true);
     pthread_mutex_unlock(&lock);
     return wanted.id;
 }
@@ -62,7 +63,7 @@ bool ls_tensor_remove_hook(ls_tensor *tensor, uint64_t id) {
         return false;
     }
     pthread_mutex_lock(&lock);
-    _Atomic(hook *) *link = &tensor->node->hooks;
+    hook **link = &tensor->node->hooks;
     while (*link != NULL && (*link)->id != id) {
         link = &(*link)->next;
     }
@@ -78,7 +79,7 @@ bool ls_tensor_remove_hook(ls_tensor *tensor, uint64_t id) {
 
 /* Replaces `current` with a copy of the hook that follows it. False at the end or on an error. */
 static bool advance(ls__node *node, hook *current) {
-    if (node->hooks == NULL || !ls_ok()) {
+    if (!atomic_load(&node->has_had_hooks) || !ls_ok()) {
         return false;
     }
     pthread_mutex_lock(&lock);

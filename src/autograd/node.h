@@ -44,7 +44,8 @@ struct ls__node {
     uint64_t sequence; /* newer nodes run first */
     int input_count;
     int output_count;
-    _Atomic(struct ls__hook *) hooks;
+    struct ls__hook *hooks;
+    atomic_bool has_had_hooks; /* spares most nodes the lock on that list */
     /* These four point into the node's own allocation. */
     void *state;
     ls__edge *inputs;

@@ -24,12 +24,9 @@ static ls__heads heads_of(const ls_tensor *x) {
 
 /* A [B, H, T, D] tensor stored as [B, T, H, D], which is how the layers around attention see it. */
 static ls_tensor *empty_heads_like(const ls_tensor *like) {
-    if (like == NULL) {
-        return NULL;
-    }
-    const int64_t *dims = like->layout.shape.dims;
-    ls_shape stored = LS_SHAPE(dims[0], dims[2], dims[1], dims[3]);
-    return ls_transpose(ls__empty_beside(like, like->dtype, stored), 1, 2);
+    ls_shape shape = ls_tensor_shape(like);
+    ls_shape stored = LS_SHAPE(shape.dims[0], shape.dims[2], shape.dims[1], shape.dims[3]);
+    return ls_transpose(ls__empty_beside(like, ls_tensor_dtype(like), stored), 1, 2);
 }
 
 static ls__attention_args describe(ls_tensor *const saved[SAVED_COUNT], const settings *how) {
@@ -105,10 +102,10 @@ ls_tensor *ls_attention(ls_tensor *q, ls_tensor *k, ls_tensor *v, const ls_atten
     saved[SAVED_Q] = with_contiguous_rows(q);
     saved[SAVED_K] = with_contiguous_rows(k);
     saved[SAVED_V] = with_contiguous_rows(v);
-    saved[SAVED_OUT] = empty_heads_like(q);
     saved[SAVED_LOG_SUMS] =
         ls__empty_beside(q, ls__dtype_wide(q->dtype), LS_SHAPE(ls__row_count(q)));
-    if (ls_ok()) {
+    saved[SAVED_OUT] = empty_heads_like(q);
+    if (saved[SAVED_OUT] != NULL) {
         ls__attention_args args = describe(saved, &how);
         ls__kernels_for(q)->attention(&args);
     }
