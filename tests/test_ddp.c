@@ -332,11 +332,37 @@ static void misuse_is_refused(ls_group *world) {
     ls_module *net = wrap(model, world);
     ls_set_requires_grad(bias, true);
     ls_forward(net, samples_of(0, 1));
-    expect_error(LS_ERR_STATE, "\"a.bias\" was frozen when the model was wrapped");
+    expect_error(LS_ERR_STATE, "\"a.bias\" was frozen or absent when the model was wrapped");
+    ls_set_requires_grad(bias, false);
+    ls_module_add_child(model, "head", ls_nn_linear(1, 1, NULL));
+    ls_forward(net, samples_of(0, 1));
+    expect_error(LS_ERR_STATE, "\"head.weight\" was frozen or absent");
     wrap(model, world);
     expect_error(LS_ERR_STATE, "already belongs to another wrapper");
     wrap(ls_nn_relu(), world);
     expect_error(LS_ERR_ARGUMENT, "no parameter that requires a gradient");
+}
+
+static void skipped_step_is_caught_under_accumulation(ls_group *world) {
+    ls_module *net = wrap(branching_model(0), world);
+    for (int step = 0; step <= ls_group_rank(world); step++) {
+        ls_backward(loss_on(net, samples_of(0, 2)), LS_OPTS(ls_backward_opts, .reduce = false));
+        ls_tensor *last = loss_on(net, samples_of(1, 2));
+        if (step == ls_group_rank(world)) {
+            ls_backward(last, NULL);
+        }
+    }
+    expect_contains(ls_error_message(), "\"step 1, bucket 0\"");
+    expect_error(LS_ERR_MISMATCH, "\"step 2, bucket 0\"");
+}
+
+static void failure_before_the_pass_gets_to_the_model_reaches_the_peers(ls_group *world) {
+    ls_tensor *loss = loss_on(wrap(branching_model(0), world), samples_of(0, 2));
+    if (ls_group_rank(world) == 1) {
+        ls_tensor_add_hook(loss, fail_pass, NULL);
+    }
+    ls_backward(loss, NULL);
+    expect_failure_told(world, LS_ERR_NUMERIC, "a hook gave up");
 }
 
 int main(int argc, char **argv) {
@@ -361,6 +387,8 @@ int main(int argc, char **argv) {
         ON_RANKS(2, buckets_start_while_backward_is_still_running),
         ON_RANKS(2, released_wrapper_lets_the_model_go),
         ON_RANKS(1, misuse_is_refused),
+        ON_RANKS(2, skipped_step_is_caught_under_accumulation),
+        ON_RANKS(2, failure_before_the_pass_gets_to_the_model_reaches_the_peers),
     };
     return run_rank_tests(argc, argv, tests, COUNT(tests));
 }

@@ -39,6 +39,13 @@ static void accumulate(ls__node *node, ls_tensor *const *output_grads, ls_tensor
     }
 }
 
+static void tell_observer_of_pass(void *state) {
+    const ls__leaf_observer *observer = &((ls__leaf *)state)->observer;
+    if (observer->context != NULL) {
+        observer->on_pass(observer->context);
+    }
+}
+
 static void finalize_leaf(void *state) {
     ls__leaf *leaf = state;
     ls_release(leaf->grad);
@@ -47,7 +54,8 @@ static void finalize_leaf(void *state) {
 }
 
 static const ls__node_type leaf_type = {"a leaf", accumulate, .state_size = sizeof(ls__leaf),
-                                        .finalize_state = finalize_leaf};
+                                        .finalize_state = finalize_leaf,
+                                        .on_pass = tell_observer_of_pass};
 
 ls__leaf *ls__leaf_of(const ls_tensor *tensor) {
     bool is_leaf = tensor != NULL && tensor->node != NULL && tensor->node->type == &leaf_type;

@@ -9,6 +9,8 @@
 
 /* How a reducer follows a leaf. */
 typedef struct ls__leaf_observer {
+    /* Called when a pass that reaches the leaf starts. */
+    void (*on_pass)(void *context);
     /* Called with each arriving gradient. Returns true to take it, so that it is not stored. */
     bool (*intercept)(void *context, ls_tensor *grad);
     /* Called once a gradient has been stored and the hooks have seen it. */

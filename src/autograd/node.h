@@ -19,6 +19,8 @@ typedef struct ls__node_type {
     int saved_count;
     size_t state_size;
     void (*finalize_state)(void *state); /* may be NULL */
+    /* If set, called when a pass that reaches the node starts, before any node runs or can fail. */
+    void (*on_pass)(void *state);
 } ls__node_type;
 
 /* Leads to one output of a node. `node` is NULL for an input that needs no gradient. */

@@ -104,6 +104,15 @@ static ls_tensor *retained_root_grad(const ls_tensor *root, const ls_backward_op
     return grad;
 }
 
+static void announce(const ls__plan *plan) {
+    for (size_t i = 0; i < plan->task_count; i++) {
+        const ls__node *node = plan->tasks[i].node;
+        if (node->type->on_pass != NULL) {
+            node->type->on_pass(node->state);
+        }
+    }
+}
+
 static void run_pass(pass *current, const ls_tensor *root) {
     pass *enclosing = outermost;
     if (enclosing == NULL || enclosing->is_ending) {
@@ -113,6 +122,7 @@ static void run_pass(pass *current, const ls_tensor *root) {
     bool was_recording = ls_set_grad_enabled(false);
     ls__node *graph = ls_retain(root->node);
     if (ls__plan_build(&current->plan, graph)) {
+        announce(&current->plan);
         current->plan.grads[root->output] = retained_root_grad(root, &current->opts);
         ls__run_plan(&current->plan, current->opts.retain_graph);
     }

@@ -1,5 +1,5 @@
 /* What code that runs inside a backward pass may ask of it. All of these are about the outermost
- * pass on this thread, and may be called only while its nodes are running. */
+ * pass on this thread, and may be called only before its callbacks run. */
 #ifndef LS_AUTOGRAD_PASS_H
 #define LS_AUTOGRAD_PASS_H
 

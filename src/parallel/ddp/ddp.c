@@ -7,50 +7,55 @@
 #include "comm/group.h"
 #include "nn/module.h"
 #include "parallel/ddp/reducer.h"
-#include "tensor/dict.h"
 
 typedef struct ddp_state {
     ls_module *model; /* held by the wrapper, as its child */
     ls__grad_reducer *reducer;
-    ls_dict *frozen; /* the parameters that the reducer does not follow */
 } ddp_state;
 
 static void finalize_ddp(void *state) {
-    ddp_state *ddp = state;
-    ls_release(ddp->reducer);
-    ls_release(ddp->frozen);
+    ls_release(((ddp_state *)state)->reducer);
+}
+
+static bool is_followed(const ls_tensor *parameter) {
+    return ls__leaf_of(parameter)->observer.context != NULL;
+}
+
+static void require_followed(const ls__member *member, const char *path, void *unused) {
+    (void)unused;
+    if (member->kind == LS__PARAMETER && ls_requires_grad(member->object) &&
+        !is_followed(member->object)) {
+        ls_error_set(LS_ERR_STATE,
+                     "ddp: \"%s\" was frozen or absent when the model was wrapped, so its gradient "
+                     "would not be reduced; release the wrapper and wrap the model again",
+                     path);
+    }
 }
 
 static ls_tensor *ddp_forward(ls_module *self, ls_tensor *input) {
     const ddp_state *ddp = ls_module_state(self);
-    for (size_t i = 0; i < ls_dict_count(ddp->frozen); i++) {
-        if (ls_requires_grad(ls_dict_tensor(ddp->frozen, i))) {
-            ls_error_set(LS_ERR_STATE,
-                         "ddp: \"%s\" was frozen when the model was wrapped, so its gradient would "
-                         "not be reduced; release the wrapper and wrap the model again",
-                         ls_dict_name(ddp->frozen, i));
-        }
-    }
     ls_tensor *output = ls_forward(ddp->model, input);
-    return ls__is_recording() ? ls__grad_reducer_watch(ddp->reducer, output) : output;
+    if (!ls__is_recording()) {
+        return output;
+    }
+    /* After the call, since a module may make its parameters when it first runs. */
+    ls__module_walk(self, require_followed, NULL);
+    return ls__grad_reducer_watch(ddp->reducer, output);
 }
 
-/* Returns the frozen ones. */
-static ls_dict *check_parameters(const ls_dict *parameters) {
-    ls_dict *frozen = ls_dict_new();
+static void check_parameters(const ls_dict *parameters) {
+    bool can_learn = false;
     for (size_t i = 0; i < ls_dict_count(parameters); i++) {
-        ls_tensor *parameter = ls_dict_tensor(parameters, i);
-        if (ls__leaf_of(parameter)->observer.context != NULL) {
+        const ls_tensor *parameter = ls_dict_tensor(parameters, i);
+        if (is_followed(parameter)) {
             ls_error_set(LS_ERR_STATE, "ddp: \"%s\" already belongs to another wrapper",
                          ls_dict_name(parameters, i));
-        } else if (!ls_requires_grad(parameter)) {
-            ls__dict_append(frozen, ls_dict_name(parameters, i), parameter);
         }
+        can_learn = can_learn || ls_requires_grad(parameter);
     }
-    if (ls_dict_count(frozen) == ls_dict_count(parameters)) {
+    if (!can_learn) {
         ls_error_set(LS_ERR_ARGUMENT, "ddp: the model has no parameter that requires a gradient");
     }
-    return frozen;
 }
 
 /* A call's fingerprint holds the type and shape, and its label the rest. So the group's own check
@@ -93,8 +98,8 @@ ls_module *ls_ddp(ls_module *model, ls_group *group, const ls_ddp_opts *given) {
     ls_scope scope = ls_scope_begin();
     const ls_dict *parameters = ls_module_parameters(model);
     const ls_dict *buffers = ls_module_buffers(model);
-    ls_dict *frozen = check_parameters(parameters);
-    ddp_state state = {model, NULL, NULL};
+    check_parameters(parameters);
+    ddp_state state = {model, NULL};
     ls_module *wrapper =
         ls_module_new("ddp", ddp_forward,
                       LS_OPTS(ls_module_opts, .state = &state, .state_size = sizeof state,
@@ -104,7 +109,6 @@ ls_module *ls_ddp(ls_module *model, ls_group *group, const ls_ddp_opts *given) {
     ls__groups_tell_failure();
     if (ls_ok() && make_replicas_equal(group, parameters, buffers, &opts)) {
         ddp_state *ddp = ls_module_state(wrapper);
-        ddp->frozen = ls_retain(frozen);
         ddp->reducer = ls_retain(ls__grad_reducer_new(parameters, group, opts.bucket_bytes));
         wrapper->training = model->training;
     }

@@ -50,7 +50,6 @@ struct ls__grad_reducer {
     double count;        /* of the passes since the last reduction */
     bool left_gradients; /* whether the last pass did, without reducing them */
     int64_t step;        /* recorded forward calls, but for those that fed an accumulating pass */
-    int64_t step_of_last_pass;
 };
 
 static ls__leaf *leaf_at(const ls__grad_reducer *reducer, size_t index) {
@@ -172,10 +171,8 @@ static void end_pass(void *user) {
         reducer->count = 0;
     } else {
         tell_failure(reducer);
-        reducer->step = reducer->step_of_last_pass;
     }
     reducer->left_gradients = reducer->phase == ACCUMULATING && has_any_gradient(reducer);
-    reducer->step_of_last_pass = reducer->step;
     reducer->phase = IDLE;
     ls_release(reducer);
 }
@@ -212,10 +209,13 @@ static void join_pass(ls__grad_reducer *reducer) {
     }
 }
 
+static void pass_reaches_parameter(void *context) {
+    join_pass(((follower *)context)->reducer);
+}
+
 static bool intercept_gradient(void *context, ls_tensor *grad) {
     follower *followed = context;
     ls__grad_reducer *reducer = followed->reducer;
-    join_pass(reducer);
     if (reducer->phase != REDUCING || followed->bucket >= reducer->started) {
         return false;
     }
@@ -237,19 +237,31 @@ static void note_stored_gradient(void *context) {
     }
 }
 
-static void watched_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {
-    join_pass(*(ls__grad_reducer **)node->state);
-    input_grads[0] = grads[0];
+/* The state of the node on a forward call's output. */
+typedef struct watch {
+    ls__grad_reducer *reducer;
+    bool has_been_reached;
+} watch;
+
+static void pass_reaches_output(void *state) {
+    watch *watched = state;
+    ls__grad_reducer *reducer = watched->reducer;
+    join_pass(reducer);
+    /* Ranks may differ in their number of micro-batches, so those are not steps. */
+    if (reducer->phase == ACCUMULATING && !watched->has_been_reached) {
+        reducer->step--;
+    }
+    watched->has_been_reached = true;
 }
 
-static void release_reducer(void *state) {
-    ls_release(*(ls__grad_reducer **)state);
+static void finalize_watch(void *state) {
+    ls_release(((watch *)state)->reducer);
 }
 
 ls_tensor *ls__grad_reducer_watch(ls__grad_reducer *reducer, ls_tensor *output) {
-    static const ls__node_type type = {"ddp", watched_backward,
-                                       .state_size = sizeof(ls__grad_reducer *),
-                                       .finalize_state = release_reducer};
+    static const ls__node_type type = {"ddp", ls__pass_gradient_on, .state_size = sizeof(watch),
+                                       .finalize_state = finalize_watch,
+                                       .on_pass = pass_reaches_output};
     reducer->step++;
     if (output == NULL || !ls__dtype_is_float(output->dtype)) {
         return output;
@@ -257,7 +269,7 @@ ls_tensor *ls__grad_reducer_watch(ls__grad_reducer *reducer, ls_tensor *output) 
     ls_tensor *watched = ls_detach(output);
     ls__node *node = ls__node_new(&type, 1, 1);
     if (node != NULL) {
-        *(ls__grad_reducer **)node->state = ls_retain(reducer);
+        ((watch *)node->state)->reducer = ls_retain(reducer);
         ls__node_set_input(node, 0, output);
         ls__node_set_output(node, 0, watched);
     }
@@ -269,8 +281,8 @@ ls_tensor *ls__grad_reducer_watch(ls__grad_reducer *reducer, ls_tensor *output) 
 static void follow(ls__grad_reducer *reducer, size_t bucket, size_t index) {
     ls__leaf *leaf = leaf_at(reducer, index);
     reducer->followers[index] = (follower){.reducer = reducer, .bucket = bucket};
-    leaf->observer =
-        (ls__leaf_observer){intercept_gradient, note_stored_gradient, &reducer->followers[index]};
+    leaf->observer = (ls__leaf_observer){pass_reaches_parameter, intercept_gradient,
+                                         note_stored_gradient, &reducer->followers[index]};
     leaf->home = ls_retain(reducer->layout.homes[index]);
     if (leaf->grad != NULL) {
         ls__leaf_set_grad(leaf, ls__copy(leaf->home, leaf->grad));
