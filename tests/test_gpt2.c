@@ -155,6 +155,20 @@ static void sampling_follows_the_temperature_and_the_seed(void **state) {
     expect_error(LS_ERR_ARGUMENT, "a vector of ids");
 }
 
+static void evaluation_leaves_modes_and_random_draws_alone(void **state) {
+    (void)state;
+    write_text("data", "abcdefghijklmnopqrstuvwxyz");
+    ls_module *model = ls_gpt2(tiny);
+    ls_module *block = ls_module_child(model, "transformer.h.0");
+    ls_module_set_training(block, false);
+    ls_random_seed(5);
+    ls_tensor *expected = ls_uniform(LS_FLOAT32, LS_SHAPE(4), 0, 1);
+    ls_random_seed(5);
+    ls_evaluate(model, ls_dataset_open("data"), NULL, NULL);
+    expect_close(ls_uniform(LS_FLOAT32, LS_SHAPE(4), 0, 1), expected, 0);
+    assert_false(ls_module_is_training(block));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(weights_start_by_the_usual_recipe),
@@ -164,6 +178,7 @@ int main(void) {
         TEST(folder_that_does_not_fit_its_config_is_refused),
         TEST(evaluation_is_the_mean_over_windows_without_dropout),
         TEST(sampling_follows_the_temperature_and_the_seed),
+        TEST(evaluation_leaves_modes_and_random_draws_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

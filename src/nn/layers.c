@@ -95,7 +95,7 @@ ls_module *ls_nn_layer_norm(int64_t width, const ls_layer_opts *given) {
 }
 
 static ls_tensor *dropout_forward(ls_module *self, ls_tensor *x) {
-    return ls_dropout(x, self->training ? setting_of(self) : 0);
+    return ls_dropout(x, ls_module_is_training(self) ? setting_of(self) : 0);
 }
 
 ls_module *ls_nn_dropout(double probability) {

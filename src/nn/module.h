@@ -31,6 +31,9 @@ ls_status ls__module_wrap(ls_module *wrapper, ls_module *model);
 /* The model inside any wrappers, or else the module itself. */
 ls_module *ls__module_unwrap(ls_module *module);
 
+/* Makes every module evaluate on this thread, whatever it is set to. Returns the old setting. */
+bool ls__evaluate_all_modules(bool evaluating);
+
 /* Calls `visit` on every member of the tree, parents first, until an error is pending. */
 typedef void (*ls__visitor)(const ls__member *member, const char *path, void *context);
 void ls__module_walk(const ls_module *root, ls__visitor visit, void *context);

@@ -84,8 +84,16 @@ ls_status ls_module_set_training(ls_module *module, bool training) {
     return ls_error_code();
 }
 
+static _Thread_local bool is_evaluating;
+
+bool ls__evaluate_all_modules(bool evaluating) {
+    bool previous = is_evaluating;
+    is_evaluating = evaluating;
+    return previous;
+}
+
 bool ls_module_is_training(const ls_module *module) {
-    return module != NULL && module->training;
+    return module != NULL && module->training && !is_evaluating;
 }
 
 typedef struct search {

@@ -4,27 +4,28 @@
 
 #include "tensor/tensor.h"
 
-/* Step s is stored as s + 1, which leaves 0 for the draws before the first. */
-static _Thread_local ls__random_key next_key;
-static _Thread_local uint64_t first_sample;
+static _Thread_local ls__random_state state;
+
+ls__random_state *ls__random(void) {
+    return &state;
+}
 
 void ls_random_seed(uint64_t seed) {
-    next_key = (ls__random_key){.seed = seed};
-    first_sample = 0;
+    state = (ls__random_state){.next_key = {.seed = seed}};
 }
 
 void ls_random_begin_step(int64_t step, int64_t first) {
-    next_key.step = (uint32_t)step + 1;
-    next_key.site = 0;
-    first_sample = (uint64_t)first;
+    state.next_key.step = (uint32_t)step + 1;
+    state.next_key.site = 0;
+    state.first_sample = (uint64_t)first;
 }
 
 /* A loop that never begins a step runs out of sites, and carries into the step. */
 static ls__random_key take_key(void) {
-    ls__random_key key = next_key;
-    if (++next_key.site == LS__SITE_OF_SAMPLING) {
-        next_key.site = 0;
-        next_key.step++;
+    ls__random_key key = state.next_key;
+    if (++state.next_key.site == LS__SITE_OF_SAMPLING) {
+        state.next_key.site = 0;
+        state.next_key.step++;
     }
     return key;
 }
@@ -36,7 +37,7 @@ ls__mask ls__next_mask(double probability, const ls_shape *shape) {
     }
     return (ls__mask){
         .key = take_key(),
-        .first = first_sample * per_sample,
+        .first = state.first_sample * per_sample,
         .threshold = (uint32_t)(probability * 0x1p32),
         .scale = 1 / (1 - probability),
     };

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "base/error.h"
 #include "base/options.h"
 #include "train/inference.h"
 
@@ -14,7 +15,7 @@ double ls_evaluate(ls_module *model, ls_dataset *dataset, ls_group *group,
     int64_t context = opts.context == 0 ? ls_model_context(model) : opts.context;
 
     ls_scope scope = ls_scope_begin();
-    ls__inference before = ls__inference_begin(model);
+    ls__inference before = ls__inference_begin();
     ls_loader *loader =
         ls_loader_new(dataset, group,
                       LS_OPTS(ls_loader_opts, .context = context, .shuffle = false,

@@ -72,7 +72,7 @@ ls_tensor *ls_generate(ls_module *model, ls_tensor *prompt, const ls_generate_op
     }
     ls_tensor_read(prompt, LS_INT64, ids, known);
     ls__random_key key = {opts.seed, 0, LS__SITE_OF_SAMPLING};
-    ls__inference before = ls__inference_begin(model);
+    ls__inference before = ls__inference_begin();
     for (int64_t i = 0; i < opts.tokens && ls_ok(); i++) {
         int64_t *next = ids + known + i;
         int64_t length = ls__min(known + i, context);

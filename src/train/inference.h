@@ -1,30 +1,26 @@
-/* Running a model with dropout and recording off, and putting both back. */
+/* Running a model with dropout and recording off, without disturbing the training around it. */
 #ifndef LS_TRAIN_INFERENCE_H
 #define LS_TRAIN_INFERENCE_H
 
-#include <lockstep/nn.h>
+#include "nn/module.h"
+#include "tensor/random.h"
 
-#include "base/error.h"
-
+/* What the thread was set to before. */
 typedef struct ls__inference {
-    ls_module *model;
-    bool was_training;
+    bool was_evaluating;
     bool was_recording;
+    ls__random_state random;
 } ls__inference;
 
-static inline ls__inference ls__inference_begin(ls_module *model) {
-    ls__inference before = {model, ls_module_is_training(model), ls_set_grad_enabled(false)};
-    ls_module_set_training(model, false);
-    return before;
+static inline ls__inference ls__inference_begin(void) {
+    return (ls__inference){ls__evaluate_all_modules(true), ls_set_grad_enabled(false),
+                           *ls__random()};
 }
 
-/* Works while an error is pending. */
 static inline void ls__inference_end(ls__inference before) {
-    ls__error error;
-    ls__error_take(&error);
-    ls_module_set_training(before.model, before.was_training);
+    ls__evaluate_all_modules(before.was_evaluating);
     ls_set_grad_enabled(before.was_recording);
-    ls__error_restore(&error);
+    *ls__random() = before.random;
 }
 
 #endif
