@@ -183,6 +183,17 @@ static void dictionary_keeps_its_order_and_refuses_a_second_use_of_a_name(void *
     expect_error(LS_ERR_ARGUMENT, "\"a\" is taken");
 }
 
+static void cache_stays_bounded_while_sizes_keep_changing(void **state) {
+    (void)state;
+    for (int64_t mebibytes = 1; mebibytes <= 32; mebibytes++) {
+        ls_scope scope = ls_scope_begin();
+        ls_zeros(LS_FLOAT32, LS_SHAPE(mebibytes << 18));
+        ls_scope_end(scope);
+    }
+    expect_ok();
+    assert_true(memory_stats().cached_bytes <= 3 * memory_stats().peak_bytes);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(every_element_type_converts_to_every_other),
@@ -198,6 +209,7 @@ int main(void) {
         TEST(draws_depend_on_seed_and_place_but_not_on_threads),
         TEST(forked_child_computes_on_one_thread),
         TEST(dictionary_keeps_its_order_and_refuses_a_second_use_of_a_name),
+        TEST(cache_stays_bounded_while_sizes_keep_changing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

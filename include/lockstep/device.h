@@ -24,7 +24,8 @@ ls_status ls_set_threads(int count);
 int ls_threads(void);
 
 /* Bytes in tensors and in kernels' scratch space. Freed blocks are kept for reuse, so a steady
- * training step takes nothing from the system. */
+ * training step takes nothing from the system. They are given back once the total would pass about
+ * twice the peak. */
 typedef struct ls_memory_stats {
     size_t size;
     int64_t live_bytes;

@@ -21,6 +21,7 @@ enum {
     STEPS_PER_DOUBLING = 8, /* so rounding wastes at most an eighth */
     CLASS_COUNT = 64 * STEPS_PER_DOUBLING,
     HUGE_PAGE_BYTES = 2 << 20,
+    HARMLESS_BYTES = 8 << 20,
 };
 
 /* A waiting block's first bytes. */
@@ -84,11 +85,18 @@ static void *take_waiting(size_class size) {
     return block;
 }
 
+/* When sizes keep changing, as in sampling, each class would otherwise keep blocks for ever. */
+static bool is_hoarding(size_t wanted) {
+    ls_memory_stats now = ls__cpu_memory_stats();
+    int64_t live = now.live_bytes + (int64_t)wanted;
+    return live + now.cached_bytes > 2 * ls__max(now.peak_bytes, live) + HARMLESS_BYTES;
+}
+
 void *ls__cpu_allocate(size_t bytes) {
     size_class size = class_of(bytes);
     void *data = take_waiting(size);
     bool is_fresh = data == NULL;
-    if (data == NULL) {
+    if (is_fresh && !is_hoarding(bytes)) {
         data = ask_system(size.bytes);
     }
     if (data == NULL) {
