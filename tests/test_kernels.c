@@ -120,11 +120,22 @@ static void strided_output_leaves_its_neighbours(void **state) {
     expect_close(pairs, ls_expand(VALUES(5, 7), LS_SHAPE(301, 2)), 0);
 }
 
+static ls_tensor *attend_with_huge_scores(ls_tensor *const *x) {
+    ls_tensor *huge = on_device(ls_full(LS_FLOAT64, ls_tensor_shape(x[0]), 1e4));
+    return ls_attention(huge, huge, x[0], NULL);
+}
+
+static void attention_survives_huge_scores(void **state) {
+    (void)state;
+    ls_tensor *inputs[MOST_INPUTS] = {ls_reshape(VALUES(1, 2, 3, 4), LS_SHAPE(1, 1, 4, 1))};
+    expect_reference_outcome(&(op_case){"", attend_with_huge_scores, .input_count = 1}, inputs);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(activations_survive_extreme_inputs),   TEST(softmax_survives_extreme_logits),
         TEST(optimizers_match_reference),           TEST(sum_of_squares_outgrows_float32),
-        TEST(strided_output_leaves_its_neighbours),
+        TEST(strided_output_leaves_its_neighbours), TEST(attention_survives_huge_scores),
     };
     device = *ls_cpu();
     device.kernels = kernels_under_test;

@@ -72,6 +72,8 @@ static void losses_are_means_over_what_counts(void **state) {
     ls_tensor *targets = ls_cast(VALUES(1, -100, 0), LS_INT64);
     expect_values(ls_cross_entropy(logits, targets, NULL), (log(4.0 / 3) + log(2)) / 2);
     expect_values(ls_mse_loss(VALUES(1, 2), VALUES(2, 5)), 5);
+    ls_tensor *outlier = ls_cast(VALUES(256, 0), LS_FLOAT16);
+    expect_values(ls_mse_loss(outlier, ls_zeros(LS_FLOAT16, LS_SHAPE(2))), 32768);
 }
 
 static void loss_of_nothing_is_zero_with_zero_gradient(void **state) {

@@ -124,7 +124,9 @@ typedef struct ls__attention_args {
     ls__heads k;
     ls__heads v;
     ls__heads out;
-    void *log_sums; /* [batch, heads, queries], wide: the log of each softmax's denominator */
+    /* [batch, heads, queries, 2], wide: the log of each softmax's denominator, as the largest score
+     * and the rest. One float would lose the rest beside a huge score. */
+    void *log_sums;
     ls__heads out_grad;
     ls__heads q_grad;
     ls__heads k_grad;

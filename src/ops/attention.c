@@ -103,7 +103,7 @@ ls_tensor *ls_attention(ls_tensor *q, ls_tensor *k, ls_tensor *v, const ls_atten
     saved[SAVED_K] = with_contiguous_rows(k);
     saved[SAVED_V] = with_contiguous_rows(v);
     saved[SAVED_LOG_SUMS] =
-        ls__empty_beside(q, ls__dtype_wide(q->dtype), LS_SHAPE(ls__row_count(q)));
+        ls__empty_beside(q, ls__dtype_wide(q->dtype), LS_SHAPE(ls__row_count(q), 2));
     saved[SAVED_OUT] = empty_heads_like(q);
     if (saved[SAVED_OUT] != NULL) {
         ls__attention_args args = describe(saved, &how);

@@ -92,8 +92,11 @@ ls_tensor *ls_mse_loss(ls_tensor *prediction, ls_tensor *target) {
         return NULL;
     }
     ls_scope scope = ls_scope_begin();
-    ls_tensor *error = ls_sub(prediction, target);
+    /* A square may overflow 16 bits where the mean does not. */
+    ls_dtype wide = ls__dtype_wide(target->dtype);
+    ls_tensor *error = ls_sub(ls_cast(prediction, wide), ls_cast(target, wide));
     ls_tensor *squares = ls_mul(error, error);
-    bool is_empty = ls_tensor_numel(squares) == 0;
-    return ls_scope_end_keeping(scope, is_empty ? ls_sum(squares, NULL) : ls_mean(squares, NULL));
+    double count = (double)ls__max(ls_tensor_numel(squares), 1);
+    ls_tensor *mean = ls_scale(ls_sum(squares, NULL), 1 / count);
+    return ls_scope_end_keeping(scope, ls_cast(mean, target->dtype));
 }

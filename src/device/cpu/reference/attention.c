@@ -35,8 +35,8 @@ static double mask_at(const head *h, int64_t query, int64_t key) {
     return ls__mask_factor(&args->mask, (h->index * args->queries + query) * args->keys + key);
 }
 
-/* Fills a query's row of weights, before dropout, and returns the log of its denominator. */
-static double softmax_row(const head *h, int64_t query) {
+/* Fills a query's row of weights, before dropout. `log_sum` gets the two parts of its log-sum. */
+static void softmax_row(const head *h, int64_t query, double log_sum[2]) {
     const ls__attention_args *args = h->args;
     double *row = h->weights + query * args->keys;
     double largest = -INFINITY;
@@ -52,7 +52,8 @@ static double softmax_row(const head *h, int64_t query) {
     for (int64_t key = 0; key < args->keys; key++) {
         row[key] = exp(row[key] - largest) / sum;
     }
-    return largest + log(sum);
+    log_sum[0] = largest;
+    log_sum[1] = log(sum);
 }
 
 /* out = matrix x, or matrix^T x, where the matrix is [queries, keys]. */
@@ -76,8 +77,12 @@ static void multiply(const head *h, const ls__heads *out, const double *matrix, 
 static void forward_head(const head *h) {
     const ls__attention_args *args = h->args;
     for (int64_t query = 0; query < args->queries; query++) {
-        ls__store(args->log_sums, ls__dtype_wide(args->dtype), h->index * args->queries + query,
-                  softmax_row(h, query));
+        double log_sum[2];
+        softmax_row(h, query, log_sum);
+        for (int part = 0; part < 2; part++) {
+            ls__store(args->log_sums, ls__dtype_wide(args->dtype),
+                      2 * (h->index * args->queries + query) + part, log_sum[part]);
+        }
         for (int64_t key = 0; key < args->keys; key++) {
             h->weights[query * args->keys + key] *= mask_at(h, query, key);
         }
@@ -89,7 +94,8 @@ static void forward_head(const head *h) {
 static void backward_head(const head *h) {
     const ls__attention_args *args = h->args;
     for (int64_t query = 0; query < args->queries; query++) {
-        softmax_row(h, query);
+        double log_sum[2];
+        softmax_row(h, query, log_sum);
         double *p = h->weights + query * args->keys;
         double *g = h->score_grads + query * args->keys;
         double expected = 0;

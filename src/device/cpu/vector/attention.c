@@ -152,7 +152,9 @@ static void forward_block(const workspace *w, const block *b) {
         float *row = panel_row(w->weights, r);
         float largest = row_largest(row, seen);
         sums[r] = row_exp(row, row, seen, largest);
-        ((float *)args->log_sums)[query_index(w, query)] = largest + logf(sums[r]);
+        float *log_sum = (float *)args->log_sums + 2 * query_index(w, query);
+        log_sum[0] = largest;
+        log_sum[1] = logf(sums[r]);
         row_zero(row + seen, b->padded_keys - seen);
         drop(w, row, query);
     }
@@ -183,10 +185,10 @@ static void backward_row(const workspace *w, const block *b, int64_t r) {
     float *grads = panel_row(w->score_grads, r);
     const float *out = panel_row(head_of(w, &args->out), query);
     float expected = row_dot(out, panel_row(w->out_grads, r), args->width);
-    float log_sum = ((const float *)args->log_sums)[query_index(w, query)];
+    const float *log_sum = (const float *)args->log_sums + 2 * query_index(w, query);
     drop(w, grads, query);
     for (int64_t key = 0; key < seen; key += VEC_LANES) {
-        vec p = vec_exp(vec_load(weights + key) - log_sum);
+        vec p = vec_exp(vec_load(weights + key) - log_sum[0] - log_sum[1]);
         vec_store(weights + key, p);
         vec_store(grads + key, p * (vec_load(grads + key) - expected));
     }
