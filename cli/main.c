@@ -1,7 +1,9 @@
 #include <lockstep/lockstep.h>
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "commands.h"
 #include "spelling.h"
@@ -63,7 +65,17 @@ static int dispatch(int argc, char **argv) {
     return EXIT_USAGE;
 }
 
+/* Otherwise the log could take a closed stream's number, and with it what we print. */
+static void plug_closed_streams(void) {
+    int fd = 0;
+    while (fd >= 0 && fd <= STDERR_FILENO) {
+        fd = open("/dev/null", O_RDWR);
+    }
+    close(fd);
+}
+
 int main(int argc, char **argv) {
+    plug_closed_streams();
     int status = dispatch(argc, argv);
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == EXIT_DONE) {
         print_error("cannot write to the standard output: %s", strerror(errno));

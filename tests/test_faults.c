@@ -167,6 +167,16 @@ static void jobs_that_cannot_be_served_are_refused_by_name(ls_group *world) {
     expect_join_refused("OMPI_COMM_WORLD_SIZE", "4", LS_ERR_UNSUPPORTED, "mpirun or srun");
 }
 
+static void printing_to_closed_streams_cannot_reach_shared_memory(ls_group *world) {
+    close(STDIN_FILENO);
+    close(STDOUT_FILENO);
+    ls_group *group = ls_group_duplicate(world, "late");
+    assert_int_equal(write(STDIN_FILENO, "rubbish", 7), -1);
+    assert_int_equal(write(STDOUT_FILENO, "rubbish", 7), -1);
+    assert_int_equal(ls_barrier(group, NULL), LS_OK);
+    ls_group_destroy(group);
+}
+
 int main(int argc, char **argv) {
     static const rank_test tests[] = {
         KILLING_RANK(2, 4, rank_killed_in_the_middle_of_a_collective_is_named),
@@ -180,6 +190,7 @@ int main(int argc, char **argv) {
         ON_RANKS(2, joining_has_a_deadline_that_names_who_is_missing),
         ON_RANKS(2, ranks_that_disagree_on_the_size_refuse_each_other),
         ON_RANKS(1, jobs_that_cannot_be_served_are_refused_by_name),
+        ON_RANKS(2, printing_to_closed_streams_cannot_reach_shared_memory),
     };
     return run_rank_tests(argc, argv, tests, COUNT(tests));
 }

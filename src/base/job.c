@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
 #include "base/env.h"
 
 static ls__job_board *map_board(int fd) {
@@ -19,7 +20,7 @@ static ls__job_board *map_board(int fd) {
 ls__job_board *ls__job_board_create(int *fd) {
     uint64_t nonce = 0;
     ls__job_board *board = NULL;
-    *fd = memfd_create("lockstep-job", MFD_CLOEXEC);
+    *fd = ls__above_standard_streams(memfd_create("lockstep-job", MFD_CLOEXEC));
     if (*fd >= 0 && ftruncate(*fd, sizeof *board) == 0 &&
         getrandom(&nonce, sizeof nonce, 0) == sizeof nonce) {
         board = map_board(*fd);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/descriptor.h"
 #include "comm/shm/meet.h"
 
 enum { PATROL_MS = 20 };
@@ -202,7 +203,7 @@ static int receive_answer(int connection) {
     }
     int fd;
     memcpy(&fd, CMSG_DATA(header), sizeof fd);
-    return fd;
+    return ls__above_standard_streams(fd);
 }
 
 static bool connect_to_host(const rendezvous *meeting, int connection) {

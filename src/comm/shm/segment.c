@@ -5,13 +5,15 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/descriptor.h"
+
 static size_t segment_bytes(int size) {
     return sizeof(ls__segment) + (size_t)size * sizeof(ls__lane);
 }
 
 int ls__segment_create(int size) {
     size_t bytes = segment_bytes(size);
-    int fd = memfd_create("lockstep-group", MFD_CLOEXEC);
+    int fd = ls__above_standard_streams(memfd_create("lockstep-group", MFD_CLOEXEC));
     /* Reserving the pages now turns a shortage into an error here, and not a SIGBUS later. */
     int failure = fd < 0 ? errno : EINTR;
     while (failure == EINTR) {
