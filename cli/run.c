@@ -1,7 +1,6 @@
-#include <lockstep/launch.h>
-
 #include "commands.h"
 #include "flags.h"
+#include "job.h"
 #include "terminal.h"
 
 int command_run(int argc, char **argv) {
@@ -30,9 +29,5 @@ int command_run(int argc, char **argv) {
         print_error("run needs a program; see `lockstep run --help`");
         return EXIT_USAGE;
     }
-    if (ls_launch((int)ranks, argv + program, NULL) != LS_OK) {
-        print_error("%s", ls_error_message());
-        return EXIT_FAILED;
-    }
-    return EXIT_DONE;
+    return run_job((int)ranks, argv + program);
 }

@@ -7,6 +7,7 @@
 
 #include "commands.h"
 #include "flags.h"
+#include "job.h"
 #include "progress.h"
 #include "sample.h"
 #include "terminal.h"
@@ -126,16 +127,17 @@ static int launch_ranks(int ranks, int argc, char **argv) {
     char **arguments = calloc((size_t)argc + 2, sizeof(char *));
     if (arguments == NULL || readlink("/proc/self/exe", program, sizeof program - 1) < 0 ||
         setenv(launched_variable, "1", 1) != 0) {
-        ls_error_set(LS_ERR_SYSTEM, "cannot find this program, to start its ranks");
-    } else {
-        arguments[0] = program;
-        for (int i = 0; i < argc; i++) {
-            arguments[i + 1] = argv[i];
-        }
-        ls_launch(ranks, arguments, NULL);
+        print_error("cannot find this program, to start its ranks");
+        free(arguments);
+        return EXIT_FAILED;
     }
+    arguments[0] = program;
+    for (int i = 0; i < argc; i++) {
+        arguments[i + 1] = argv[i];
+    }
+    int status = run_job(ranks, arguments);
     free(arguments);
-    return exit_status_of_error();
+    return status;
 }
 
 int command_train(int argc, char **argv) {

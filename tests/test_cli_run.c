@@ -65,7 +65,7 @@ static void signals_are_passed_on_and_a_second_one_kills(void **state) {
     wait_for_text("signal0", "got it");
     wait_for_text("signal1", "got it");
     kill(launcher, SIGTERM);
-    expect_refusal(finish_command(launcher), 1, "stopped by signal 2");
+    expect_refusal(finish_command(launcher), 128 + SIGINT, "stopped by signal 2");
     wait_until_gone(ranks[0]);
     wait_until_gone(ranks[1]);
 }

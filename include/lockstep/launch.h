@@ -10,8 +10,10 @@ typedef struct ls_launch_opts {
     size_t size;
     /* Seconds that the ranks get to end after a signal is passed on, before they are killed. */
     double grace;
+    /* If set, receives the signal that ended the job, or 0. */
+    int *interruption;
 } ls_launch_opts;
-#define ls_launch_opts_defaults .grace = 5
+#define ls_launch_opts_defaults .grace = 5, .interruption = NULL
 
 /* Runs `ranks` copies (1 to 256) of the program `argv`, a list that ends in NULL, and waits for
  * them. Each gets RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE and what ls_group_from_env needs.

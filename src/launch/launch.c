@@ -206,6 +206,9 @@ ls_status ls_launch(int ranks, char *const argv[], const ls_launch_opts *given) 
     sigaction(SIGCHLD, &child_action, NULL);
 
     ls__job_board_destroy(watched.board, plan.board_fd);
+    if (opts.interruption != NULL) {
+        *opts.interruption = watched.interruption;
+    }
     return ls_error_code();
 }
 
