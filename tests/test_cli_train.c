@@ -180,6 +180,8 @@ static void bad_input_gets_one_message_and_changes_nothing(void **state) {
     expect_bad_input("--out full", 1, "full already holds model.safetensors");
     expect_bad_input("--log text", 1, "the log would overwrite text");
     expect_bad_input("--log absent/log", 1, "cannot write the log");
+    expect_bad_input("--log new/config.json", 2, "would take the place of a file of the model");
+    expect_refusal(run_command("ulimit -f 20; " TRAIN), 1, "`ulimit -f` allows");
     expect_bad_input("--heads 5", 2, "a width of 24 does not divide among 5 heads");
     expect_bad_input("--width 65536 --layers 4096", 1, "not enough memory");
     expect_bad_input("--batch 2000000000", 1, "accumulate it in more parts");
@@ -246,6 +248,15 @@ static void two_runs_cannot_share_a_folder(void **state) {
     expect_refusal(second, 1, "another run is writing to model");
 }
 
+static void log_may_share_the_standard_output_and_streams_may_be_closed(void **state) {
+    (void)state;
+    write_corpus("text", 5000);
+    command_result result = run_command(TRAIN "--steps 2 --sample-tokens 0 --log /dev/stdout 2>&-");
+    expect_status(&result, 0);
+    assert_memory_equal(result.out, "{\"step\": 1, ", 12);
+    expect_contains(result.out, "}\nvalidation loss ");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(any_way_of_sharing_a_batch_gives_the_same_curve),
@@ -260,6 +271,7 @@ int main(void) {
         TEST(ranks_with_different_options_refuse_each_other),
         TEST(rank_that_dies_ends_the_job_and_is_named),
         TEST(two_runs_cannot_share_a_folder),
+        TEST(log_may_share_the_standard_output_and_streams_may_be_closed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,10 +1,12 @@
 #include "train/outputs.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -74,14 +76,23 @@ static void lock_folder(ls__outputs *outputs) {
     }
 }
 
-static void check_names_are_free(const char *folder) {
+/* The first of the model's files that the folder holds, or NULL. */
+static const char *taken_name(const char *folder) {
     for (size_t i = 0; i < sizeof model_files / sizeof *model_files; i++) {
         struct stat file;
         if (lstat(ls__path_join(folder, model_files[i]).text, &file) == 0) {
-            ls_error_set(LS_ERR_STATE,
-                         "%s already holds %s; choose another output folder, or remove that one",
-                         folder, model_files[i]);
+            return model_files[i];
         }
+    }
+    return NULL;
+}
+
+static void check_names_are_free(const char *folder) {
+    const char *taken = taken_name(folder);
+    if (taken != NULL) {
+        ls_error_set(LS_ERR_STATE,
+                     "%s already holds %s; choose another output folder, or remove that one",
+                     folder, taken);
     }
 }
 
@@ -103,6 +114,11 @@ static void check_room(const char *folder, double bytes) {
     }
     close(fd);
     unlink(probe.text);
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && (double)limit.rlim_cur < bytes) {
+        ls_error_set(LS_ERR_SYSTEM, "the model takes %s, but `ulimit -f` allows files of only %s",
+                     ls__bytes_phrase(bytes).text, ls__bytes_phrase((double)limit.rlim_cur).text);
+    }
 }
 
 static bool is_same_file(const struct stat *file, const struct stat *other) {
@@ -121,24 +137,39 @@ static bool is_earlier_log(const char *path) {
     return strcmp(head, opening) == 0;
 }
 
-static void open_log(ls__outputs *outputs, const ls_train_opts *opts) {
-    struct stat log;
-    struct stat other;
-    const char *mode = "we";
-    if (stat(opts->log, &log) == 0 && S_ISREG(log.st_mode) && log.st_size > 0) {
-        if (fstat(STDOUT_FILENO, &other) == 0 && is_same_file(&log, &other)) {
-            mode = "ae";
-        } else if (!is_earlier_log(opts->log) ||
-                   (stat(opts->data, &other) == 0 && is_same_file(&log, &other))) {
-            ls_error_set(LS_ERR_STATE, "the log would overwrite %s, which is not an earlier log",
-                         opts->log);
-            return;
+/* The standard output or error if it goes to this file, or else -1. */
+static int stream_into(const struct stat *file) {
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
+        struct stat stream;
+        if (fstat(fd, &stream) == 0 && is_same_file(file, &stream)) {
+            return fd;
         }
     }
+    return -1;
+}
+
+static void open_log(ls__outputs *outputs, const ls_train_opts *opts) {
+    struct stat log;
+    struct stat data;
+    bool exists = stat(opts->log, &log) == 0;
+    int stream = exists ? stream_into(&log) : -1;
+    if (exists && stream < 0 && S_ISREG(log.st_mode) && log.st_size > 0 &&
+        (!is_earlier_log(opts->log) ||
+         (stat(opts->data, &data) == 0 && is_same_file(&log, &data)))) {
+        ls_error_set(LS_ERR_STATE, "the log would overwrite %s, which is not an earlier log",
+                     opts->log);
+        return;
+    }
+    /* Opened again by name, a stream's file would have two positions that overwrite each other. */
+    outputs->log =
+        stream >= 0 ? fdopen(fcntl(stream, F_DUPFD_CLOEXEC, 0), "w") : fopen(opts->log, "we");
     outputs->log_path = opts->log;
-    outputs->log = fopen(opts->log, mode);
     if (outputs->log == NULL) {
         ls__error_errno("cannot write the log %s", opts->log);
+    } else if (!exists && opts->out != NULL && taken_name(outputs->folder.text) != NULL) {
+        unlink(opts->log);
+        ls_error_set(LS_ERR_ARGUMENT, "the log %s would take the place of a file of the model",
+                     opts->log);
     }
 }
 
@@ -154,10 +185,6 @@ bool ls__outputs_claim(ls__outputs *outputs, const ls__run_setup *setup) {
     }
     if (opts->log != NULL && ls_ok()) {
         open_log(outputs, opts);
-    }
-    if (outputs->log != NULL && opts->out != NULL) {
-        /* The log may just have taken the name of one of the model's files. */
-        check_names_are_free(outputs->folder.text);
     }
     return ls_ok();
 }
