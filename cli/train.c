@@ -2,6 +2,7 @@
 
 #include <limits.h>
 #include <math.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -100,6 +101,8 @@ static int train_as_rank(settings *s) {
     progress state = {.steps = s->run.steps};
     s->run.on_report = show_progress;
     s->run.user = &state;
+    /* So that a limit on file size gives an error that names the file, not a death. */
+    signal(SIGXFSZ, SIG_IGN);
     ls_set_threads((int)s->threads);
     ls_scope scope = ls_scope_begin();
     ls_group *world = ls_group_from_env(NULL);

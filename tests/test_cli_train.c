@@ -181,7 +181,7 @@ static void bad_input_gets_one_message_and_changes_nothing(void **state) {
     expect_bad_input("--log text", 1, "the log would overwrite text");
     expect_bad_input("--log absent/log", 1, "cannot write the log");
     expect_bad_input("--log new/config.json", 2, "would take the place of a file of the model");
-    expect_refusal(run_command("ulimit -f 20; " TRAIN), 1, "`ulimit -f` allows");
+    expect_refusal(run_command("ulimit -f 1000; " TRAIN "--width 128"), 1, "`ulimit -f` allows");
     expect_bad_input("--heads 5", 2, "a width of 24 does not divide among 5 heads");
     expect_bad_input("--width 65536 --layers 4096", 1, "not enough memory");
     expect_bad_input("--batch 2000000000", 1, "accumulate it in more parts");
