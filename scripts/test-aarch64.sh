@@ -17,6 +17,8 @@ if [[ ! -d $root ]]; then
     for package in "$build"/apt/*.deb; do
         dpkg-deb --extract "$package" "$root"
     done
+    # Installing the package would have made this link.
+    ln -s cblas-netlib.h "$root/usr/include/aarch64-linux-gnu/cblas.h"
 fi
 
 cmake --preset cblas -B "$build" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \

@@ -9,16 +9,16 @@ target_compile_definitions(test_support PUBLIC
 # The static library, so that tests can reach what the shared one hides.
 target_link_libraries(test_support PUBLIC lockstep::lockstep_static ${CMOCKA_LIBRARY})
 
+# The library turns a refused allocation into an error, and a test checks that.
+set(environment ASAN_OPTIONS=allocator_may_return_null=1 TSAN_OPTIONS=allocator_may_return_null=1)
+if(LOCKSTEP_SANITIZE STREQUAL "thread")
+  # OpenMP's own locks are invisible to ThreadSanitizer, so kernels keep to one thread there.
+  list(APPEND environment OMP_THREAD_LIMIT=1)
+endif()
+
 function(lockstep_test name)
   add_test(NAME ${name} COMMAND ${ARGN})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 600)
-  if(LOCKSTEP_SANITIZE STREQUAL "thread")
-    # OpenMP's own locks are invisible to ThreadSanitizer, so kernels keep to one thread there.
-    set_tests_properties(${name} PROPERTIES ENVIRONMENT "OMP_NUM_THREADS=1;OMP_THREAD_LIMIT=1")
-  elseif(LOCKSTEP_SANITIZE)
-    # The library turns a refused allocation into an error, and a test checks that.
-    set_tests_properties(${name} PROPERTIES ENVIRONMENT ASAN_OPTIONS=allocator_may_return_null=1)
-  endif()
+  set_tests_properties(${name} PROPERTIES TIMEOUT 600 ENVIRONMENT "${environment}")
 endfunction()
 
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
