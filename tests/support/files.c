@@ -35,7 +35,8 @@ char *read_file(const char *path, size_t *count) {
     char *bytes = calloc(size + 1, 1);
     FILE *file = fopen(path, "r");
     assert_non_null(file);
-    assert_int_equal(fread(bytes, 1, size, file), size);
+    /* Another process may be rewriting it, so the size is only a bound. */
+    size = fread(bytes, 1, size, file);
     fclose(file);
     if (count != NULL) {
         *count = size;
