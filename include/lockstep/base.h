@@ -100,6 +100,8 @@ typedef enum ls_dtype {
     LS_INT32,
     LS_INT64,
     LS_UINT8,
+    LS_INT8,
+    LS_INT16,
     LS_BOOL /* one byte, 0 or 1 */
 } ls_dtype;
 

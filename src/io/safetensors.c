@@ -16,7 +16,8 @@
 
 static const char *const dtype_codes[] = {
     [LS_FLOAT32] = "F32", [LS_FLOAT64] = "F64", [LS_FLOAT16] = "F16", [LS_BFLOAT16] = "BF16",
-    [LS_INT32] = "I32",   [LS_INT64] = "I64",   [LS_UINT8] = "U8",    [LS_BOOL] = "BOOL",
+    [LS_INT32] = "I32",   [LS_INT64] = "I64",   [LS_UINT8] = "U8",    [LS_INT8] = "I8",
+    [LS_INT16] = "I16",   [LS_BOOL] = "BOOL",
 };
 static const char metadata_key[] = "__metadata__";
 
