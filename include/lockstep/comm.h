@@ -17,6 +17,7 @@
 #define LOCKSTEP_COMM_H
 
 #include <lockstep/base.h>
+#include <lockstep/comm/store.h>
 
 LS_BEGIN_DECLS
 
