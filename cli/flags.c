@@ -15,7 +15,7 @@
 static void print_flag_help(const flag *f) {
     char spelled[64];
     snprintf(spelled, sizeof spelled, "%s%s%s %s", f->alias == NULL ? "" : f->alias,
-             f->alias == NULL ? "" : ", ", f->name, f->placeholder);
+             f->alias == NULL ? "" : ", ", f->name, f->on != NULL ? "" : f->placeholder);
     printf("  %-21s%s", spelled, f->help);
     if (f->is_required) {
         printf(" (required)");
@@ -134,6 +134,14 @@ static const flag *take_flag(const command_syntax *syntax, int argc, char **argv
         report_unknown(syntax, word);
         return NULL;
     }
+    if (f->on != NULL) {
+        if (value != NULL) {
+            print_error("%s takes no value", f->name);
+            return NULL;
+        }
+        *f->on = true;
+        return f;
+    }
     /* In `--out --steps 5`, the folder was forgotten; it is not called "--steps". */
     if (value == NULL && *at < argc && find_flag(syntax, argv[*at], &unused) == NULL) {
         value = argv[(*at)++];
@@ -145,25 +153,46 @@ static const flag *take_flag(const command_syntax *syntax, int argc, char **argv
     return set_value(f, value) ? f : NULL;
 }
 
+/* Moves the words from `first` up to `end` before the `count` words that precede them. */
+static void move_before(char **argv, int count, int first, int end) {
+    for (int at = first; at < end; at++) {
+        char *word = argv[at];
+        memmove(argv + at - count + 1, argv + at - count, (size_t)count * sizeof *argv);
+        argv[at - count] = word;
+    }
+}
+
 int parse_flags(const command_syntax *syntax, int argc, char **argv, int *exit_status) {
     *exit_status = EXIT_USAGE;
+    bool has_operands = syntax->takes_operands || syntax->mixes_operands;
     uint64_t seen = 0;
+    int operands = 0; /* that have been passed; they stand just before `at` */
     int at = 1;
-    while (at < argc && !(syntax->takes_operands && argv[at][0] != '-')) {
+    while (at < argc) {
+        int first = at;
+        if (has_operands && argv[at][0] != '-') {
+            if (!syntax->mixes_operands) {
+                break;
+            }
+            operands++;
+            at++;
+            continue;
+        }
         if (strcmp(argv[at], "--help") == 0 || strcmp(argv[at], "-h") == 0) {
             print_help(syntax);
             *exit_status = EXIT_DONE;
             return 0;
         }
-        if (syntax->takes_operands && strcmp(argv[at], "--") == 0) {
-            at++;
+        if (has_operands && strcmp(argv[at], "--") == 0) {
+            move_before(argv, operands, first, ++at);
             break;
         }
         const flag *f = take_flag(syntax, argc, argv, &at);
         if (f == NULL) {
             return 0;
         }
+        move_before(argv, operands, first, at);
         seen |= UINT64_C(1) << (f - syntax->flags);
     }
-    return has_required_flags(syntax, seen) ? at : 0;
+    return has_required_flags(syntax, seen) ? at - operands : 0;
 }

@@ -6,7 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Exactly one of `text`, `integer` and `real` is set. It holds the default, and takes the value. */
+/* Exactly one of `text`, `integer`, `real` and `on` is set. It holds the default, and takes the
+ * value. A flag with `on` is a switch: it has no value and no placeholder, and sets `*on`. */
 typedef struct flag {
     const char *name;        /* "--lr" */
     const char *placeholder; /* "X" */
@@ -14,6 +15,7 @@ typedef struct flag {
     const char **text;
     int64_t *integer;
     double *real;
+    bool *on;
     double least;
     double most; /* 0 means no limit */
     bool excludes_most;
@@ -30,10 +32,12 @@ typedef struct command_syntax {
     const flag *flags;
     size_t flag_count;   /* at most 64 */
     bool takes_operands; /* flags then end at the first word that is not one */
+    bool mixes_operands; /* it takes operands, and flags may stand before, among and after them */
 } command_syntax;
 
 /* Returns the index of the first operand, or argc. Returns 0 if the command should instead end
- * with `*exit_status`, its help or an error having been printed. */
+ * with `*exit_status`, its help or an error having been printed. With `mixes_operands`, the
+ * operands are moved to the end of `argv`, in their order. All words after "--" are operands. */
 int parse_flags(const command_syntax *syntax, int argc, char **argv, int *exit_status);
 
 #endif

@@ -30,6 +30,10 @@ foreach(source ${test_sources})
 endforeach()
 target_sources(test_safe_writer PRIVATE ${PROJECT_SOURCE_DIR}/cli/safe_writer.c)
 target_include_directories(test_safe_writer PRIVATE ${PROJECT_SOURCE_DIR}/cli)
+set(flag_sources flags.c safe_writer.c spelling.c terminal.c)
+list(TRANSFORM flag_sources PREPEND ${PROJECT_SOURCE_DIR}/cli/)
+target_sources(test_flags PRIVATE ${flag_sources})
+target_include_directories(test_flags PRIVATE ${PROJECT_SOURCE_DIR}/cli)
 
 lockstep_test(test_source_tree ${CMAKE_CURRENT_SOURCE_DIR}/test_source_tree.sh ${PROJECT_SOURCE_DIR})
 # A program that is built plainly cannot load a library that is built with sanitizers.
