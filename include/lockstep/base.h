@@ -42,7 +42,8 @@ typedef enum ls_status {
     LS_ERR_MISMATCH, /* ranks made different calls; outputs are untouched, the group is usable */
     LS_ERR_PEER,     /* another rank failed, died or left; the group is no longer usable */
     LS_ERR_TIMEOUT,  /* a deadline passed; the group is no longer usable */
-    LS_ERR_INTERRUPTED
+    LS_ERR_INTERRUPTED,
+    LS_ERR_DEADLOCK /* ranks wait for each other in a cycle; their groups are no longer usable */
 } ls_status;
 
 /* True while this thread has no pending error. */

@@ -1,162 +1,270 @@
-/* The public collectives: each checks its own arguments and describes itself in a fingerprint. */
+/* The public collectives. Each checks its arguments, and says who sends what to whom. */
 #include <inttypes.h>
 
-#include "base/dtype.h"
-#include "base/hash.h"
 #include "base/options.h"
-#include "base/shape.h"
-#include "comm/group.h"
-#include "comm/reduce.h"
+#include "comm/overlap.h"
+#include "comm/request.h"
 
-/* A call on its way to the transport. */
-typedef struct pending_call {
-    const char *op;
-    ls_group *group;
-    ls__request request;
-    ls_work **work;
-} pending_call;
-
-ls_buffer ls_buffer_of(void *data, ls_dtype dtype, int64_t count) {
-    return (ls_buffer){data, dtype, LS_SHAPE(count)};
+/* The smaller buffer, or the only one, which gives the call its element type and shape. */
+static ls__side describe(ls__request *r, const char *name, const ls_buffer *buffer) {
+    if (!ls__buffer_check(r->name, name, buffer)) {
+        return (ls__side){0};
+    }
+    r->op.call.dtype = buffer->dtype;
+    r->op.call.shape = buffer->shape;
+    return (ls__side){LS__SAME_PIECE, .memory = ls__piece_of(buffer)};
 }
 
-/* False if this rank cannot take part at all. Errors after this point refuse just the one call. */
-static bool can_take_part(const char *op, const ls_group *group) {
-    ls__groups_tell_failure();
-    if (!ls__require(op, "the group", group)) {
-        return false;
-    }
-    if (ls__group_is_inherited(group)) {
-        ls_error_set(LS_ERR_STATE, "%s: a forked child cannot use its parent's group \"%s\"", op,
-                     group->membership.name);
+static ls__side only_for(int rank, ls__side side) {
+    return (ls__side){LS__ONE_PIECE, rank, .memory = side.memory};
+}
+
+static bool fits_call(const ls__request *r, const char *name, const ls_buffer *buffer) {
+    if (ls_ok() && ls__buffer_check(r->name, name, buffer) && buffer->dtype != r->op.call.dtype) {
+        ls_error_set(LS_ERR_ARGUMENT, "%s: the buffers are of two element types, %s and %s",
+                     r->name, ls_dtype_name(r->op.call.dtype), ls_dtype_name(buffer->dtype));
     }
     return ls_ok();
 }
 
-static bool begin_call(pending_call *call, ls_group *group, ls__call_kind kind,
-                       const ls_call_opts *given) {
-    *call = (pending_call){.op = ls__call_kind_name(kind), .group = group};
-    if (given != NULL && given->size >= offsetof(ls_call_opts, work) + sizeof(ls_work **) &&
-        given->work != NULL) {
-        *given->work = NULL;
+/* A buffer of `times` as many elements as the one described, cut into a piece for each rank. */
+static ls__side cut(const ls__request *r, const char *name, const ls_buffer *buffer, int times) {
+    if (!fits_call(r, name, buffer)) {
+        return (ls__side){0};
     }
-    if (!can_take_part(call->op, group)) {
-        return false;
+    int64_t count = ls__shape_numel(&buffer->shape);
+    int64_t wanted = times * ls__shape_numel(&r->op.call.shape);
+    if (count != wanted) {
+        ls_error_set(LS_ERR_ARGUMENT,
+                     "%s: %s has %" PRId64 " elements, but on %d ranks needs %" PRId64, r->name,
+                     name, count, r->op.ranks, wanted);
+    } else if (count % r->op.ranks != 0) {
+        ls_error_set(LS_ERR_ARGUMENT,
+                     "%s: %d ranks cannot share %" PRId64 " elements evenly; use %s_list", r->name,
+                     r->op.ranks, count, r->name);
     }
-    ls_call_opts opts = LS_DEFAULTS(ls_call_opts);
-    ls__options_read(call->op, &opts, given);
-    ls__option_in_range(call->op, "weight", opts.weight, 0, 1e300);
-    bool has_timeout = ls__option_in_range(call->op, "timeout", opts.timeout, 0, LS__MAX_TIMEOUT) &&
-                       opts.timeout > 0;
-    call->work = opts.work;
-    call->request.timeout = has_timeout ? opts.timeout : group->membership.timeout;
-    call->request.call.kind = kind;
-    call->request.call.sequence = ++group->calls;
-    call->request.call.weight = opts.weight;
-    ls__call_set_label(&call->request.call, opts.label);
-    return true;
+    ls__piece memory = ls__piece_of(buffer);
+    return ls__cut_pieces(memory.data, (size_t)memory.size, ls_dtype_size(buffer->dtype));
 }
 
-static void set_payload(pending_call *call, const ls_buffer *buffer) {
-    if (!ls__dtype_check(call->op, buffer->dtype) || !ls__shape_check(call->op, &buffer->shape)) {
-        return;
+static ls__side listed(const ls__request *r, const char *name, const ls_buffer *list) {
+    if (!ls__require(r->name, name, list)) {
+        return (ls__side){0};
     }
-    if (ls__shape_numel(&buffer->shape) > 0) {
-        ls__require(call->op, "the buffer's data", buffer->data);
+    for (int rank = 0; rank < r->op.ranks; rank++) {
+        fits_call(r, "a buffer in the list", &list[rank]);
     }
-    call->request.data = buffer->data;
-    call->request.call.dtype = buffer->dtype;
-    call->request.call.shape = buffer->shape;
+    return (ls__side){LS__LISTED_PIECES, .list = list};
 }
 
-/* The peers get a mismatch, and this rank keeps its own, more exact error. */
-static ls_status refuse(pending_call *call) {
-    ls_group *group = call->group;
-    ls__error own;
-    ls__error_take(&own);
-    call->request.call.refused = true;
-    ls__queue_drain(group->queue);
-    group->transport->table->barrier(group->transport, &call->request);
-    ls__error_restore(&own);
-    return own.code;
+/* Returns whether this rank is the root. */
+static bool set_root(ls__request *r, int root) {
+    if (ls__option_in_range(r->name, "the root", root, 0, r->op.ranks - 1)) {
+        r->op.call.root = root;
+    }
+    return root == r->op.rank;
 }
 
-static ls_status run(pending_call *call, ls__collective collective) {
-    ls_group *group = call->group;
-    if (!ls_ok()) {
-        return refuse(call);
+static void set_reduction(ls__request *r, ls_reduction reduction) {
+    if (ls__reduction_check(r->name, reduction, r->op.call.dtype)) {
+        r->op.call.reduction = reduction;
     }
-    if (call->work == NULL) {
-        ls__queue_drain(group->queue);
-        collective(group->transport, &call->request);
-        return ls_error_code();
+}
+
+/* For the calls with two buffers. */
+static ls_status submit_apart(ls__request *r) {
+    if (ls_ok()) {
+        ls__overlap_check(r->name, &r->op);
     }
-    if (group->queue == NULL) {
-        group->queue = ls__queue_new(group->transport);
-    }
-    if (group->queue != NULL) {
-        *call->work = ls__queue_push(group->queue, collective, &call->request);
-    }
-    return ls_ok() ? LS_OK : refuse(call);
+    return ls__request_submit(r);
 }
 
 ls_status ls_all_reduce(ls_group *group, ls_buffer buffer, ls_reduction reduction,
                         const ls_call_opts *opts) {
-    pending_call call;
-    if (!begin_call(&call, group, LS__ALL_REDUCE, opts)) {
+    ls__request r;
+    if (!ls__request_begin(&r, group, LS__ALL_REDUCE, opts, __builtin_return_address(0))) {
         return ls_error_code();
     }
-    set_payload(&call, &buffer);
-    call.request.call.reduction = reduction;
-    if (ls__reduction_name(reduction) == NULL) {
-        ls_error_set(LS_ERR_ARGUMENT, "all_reduce: %d is not a reduction", (int)reduction);
-    } else if (reduction == LS_MEAN && !ls__dtype_is_float(buffer.dtype)) {
-        ls_error_set(LS_ERR_ARGUMENT, "all_reduce: the mean needs a floating type, not %s",
-                     ls_dtype_name(buffer.dtype));
-    } else if (reduction != LS_MEAN && call.request.call.weight != 1) {
-        ls_error_set(LS_ERR_ARGUMENT, "all_reduce: only the mean takes a weight, not the %s",
-                     ls__reduction_name(reduction));
+    r.op.sends = describe(&r, "the buffer", &buffer);
+    r.op.receives = r.op.sends;
+    set_reduction(&r, reduction);
+    return ls__request_submit(&r);
+}
+
+ls_status ls_reduce(ls_group *group, ls_buffer buffer, ls_reduction reduction, int root,
+                    const ls_call_opts *opts) {
+    ls__request r;
+    if (!ls__request_begin(&r, group, LS__REDUCE, opts, __builtin_return_address(0))) {
+        return ls_error_code();
     }
-    return run(&call, group->transport->table->all_reduce);
+    ls__side own = describe(&r, "the buffer", &buffer);
+    r.op.sends = only_for(root, own);
+    if (set_root(&r, root)) {
+        r.op.receives = own;
+    }
+    set_reduction(&r, reduction);
+    return ls__request_submit(&r);
+}
+
+ls_status ls_reduce_scatter(ls_group *group, ls_buffer output, ls_buffer input,
+                            ls_reduction reduction, const ls_call_opts *opts) {
+    ls__request r;
+    if (!ls__request_begin(&r, group, LS__REDUCE_SCATTER, opts, __builtin_return_address(0))) {
+        return ls_error_code();
+    }
+    r.op.receives = describe(&r, "the output", &output);
+    r.op.sends = cut(&r, "the input", &input, r.op.ranks);
+    set_reduction(&r, reduction);
+    return submit_apart(&r);
+}
+
+ls_status ls_reduce_scatter_list(ls_group *group, ls_buffer output, const ls_buffer *inputs,
+                                 ls_reduction reduction, const ls_call_opts *opts) {
+    ls__request r;
+    if (!ls__request_begin(&r, group, LS__REDUCE_SCATTER_LIST, opts, __builtin_return_address(0))) {
+        return ls_error_code();
+    }
+    r.op.receives = describe(&r, "the output", &output);
+    r.op.sends = listed(&r, "the list of inputs", inputs);
+    set_reduction(&r, reduction);
+    return submit_apart(&r);
 }
 
 ls_status ls_broadcast(ls_group *group, ls_buffer buffer, int root, const ls_call_opts *opts) {
-    pending_call call;
-    if (!begin_call(&call, group, LS__BROADCAST, opts)) {
+    ls__request r;
+    if (!ls__request_begin(&r, group, LS__BROADCAST, opts, __builtin_return_address(0))) {
         return ls_error_code();
     }
-    set_payload(&call, &buffer);
-    call.request.call.root = root;
-    ls__option_in_range(call.op, "the root", root, 0, group->membership.size - 1);
-    return run(&call, group->transport->table->broadcast);
+    ls__side own = describe(&r, "the buffer", &buffer);
+    r.op.is_broadcast = true;
+    if (set_root(&r, root)) {
+        r.op.sends = own;
+    } else {
+        r.op.receives = only_for(root, own);
+    }
+    return ls__request_submit(&r);
+}
+
+ls_status ls_all_gather(ls_group *group, ls_buffer output, ls_buffer input,
+                        const ls_call_opts *opts) {
+    ls__request r;
+    if (!ls__request_begin(&r, group, LS__ALL_GATHER, opts, __builtin_return_address(0))) {
+        return ls_error_code();
+    }
+    r.op.sends = describe(&r, "the input", &input);
+    r.op.receives = cut(&r, "the output", &output, r.op.ranks);
+    return submit_apart(&r);
+}
+
+ls_status ls_all_gather_list(ls_group *group, const ls_buffer *outputs, ls_buffer input,
+                             const ls_call_opts *opts) {
+    ls__request r;
+    if (!ls__request_begin(&r, group, LS__ALL_GATHER_LIST, opts, __builtin_return_address(0))) {
+        return ls_error_code();
+    }
+    r.op.sends = describe(&r, "the input", &input);
+    r.op.receives = listed(&r, "the list of outputs", outputs);
+    return submit_apart(&r);
+}
+
+ls_status ls_gather(ls_group *group, ls_buffer output, ls_buffer input, int root,
+                    const ls_call_opts *opts) {
+    ls__request r;
+    if (!ls__request_begin(&r, group, LS__GATHER, opts, __builtin_return_address(0))) {
+        return ls_error_code();
+    }
+    r.op.sends = only_for(root, describe(&r, "the input", &input));
+    if (set_root(&r, root)) {
+        r.op.receives = cut(&r, "the output", &output, r.op.ranks);
+    }
+    return submit_apart(&r);
+}
+
+ls_status ls_gather_list(ls_group *group, const ls_buffer *outputs, ls_buffer input, int root,
+                         const ls_call_opts *opts) {
+    ls__request r;
+    if (!ls__request_begin(&r, group, LS__GATHER_LIST, opts, __builtin_return_address(0))) {
+        return ls_error_code();
+    }
+    r.op.sends = only_for(root, describe(&r, "the input", &input));
+    if (set_root(&r, root)) {
+        r.op.receives = listed(&r, "the list of outputs", outputs);
+    }
+    return submit_apart(&r);
+}
+
+ls_status ls_scatter(ls_group *group, ls_buffer output, ls_buffer input, int root,
+                     const ls_call_opts *opts) {
+    ls__request r;
+    if (!ls__request_begin(&r, group, LS__SCATTER, opts, __builtin_return_address(0))) {
+        return ls_error_code();
+    }
+    r.op.receives = only_for(root, describe(&r, "the output", &output));
+    if (set_root(&r, root)) {
+        r.op.sends = cut(&r, "the input", &input, r.op.ranks);
+    }
+    return submit_apart(&r);
+}
+
+ls_status ls_scatter_list(ls_group *group, ls_buffer output, const ls_buffer *inputs, int root,
+                          const ls_call_opts *opts) {
+    ls__request r;
+    if (!ls__request_begin(&r, group, LS__SCATTER_LIST, opts, __builtin_return_address(0))) {
+        return ls_error_code();
+    }
+    r.op.receives = only_for(root, describe(&r, "the output", &output));
+    if (set_root(&r, root)) {
+        r.op.sends = listed(&r, "the list of inputs", inputs);
+    }
+    return submit_apart(&r);
+}
+
+ls_status ls_all_to_all(ls_group *group, ls_buffer output, ls_buffer input,
+                        const ls_call_opts *opts) {
+    ls__request r;
+    if (!ls__request_begin(&r, group, LS__ALL_TO_ALL, opts, __builtin_return_address(0))) {
+        return ls_error_code();
+    }
+    describe(&r, "the input", &input);
+    r.op.sends = cut(&r, "the input", &input, 1);
+    r.op.receives = cut(&r, "the output", &output, 1);
+    return submit_apart(&r);
+}
+
+ls_status ls_all_to_all_list(ls_group *group, const ls_buffer *outputs, const ls_buffer *inputs,
+                             const ls_call_opts *opts) {
+    ls__request r;
+    if (!ls__request_begin(&r, group, LS__ALL_TO_ALL_LIST, opts, __builtin_return_address(0))) {
+        return ls_error_code();
+    }
+    if (ls__require(r.name, "the list of inputs", inputs)) {
+        describe(&r, "a buffer in the list", &inputs[r.op.rank]);
+    }
+    r.op.sends = listed(&r, "the list of inputs", inputs);
+    r.op.receives = listed(&r, "the list of outputs", outputs);
+    return submit_apart(&r);
 }
 
 ls_status ls_barrier(ls_group *group, const ls_call_opts *opts) {
-    pending_call call;
-    if (!begin_call(&call, group, LS__BARRIER, opts)) {
+    ls__request r;
+    if (!ls__request_begin(&r, group, LS__BARRIER, opts, __builtin_return_address(0))) {
         return ls_error_code();
     }
-    return run(&call, group->transport->table->barrier);
+    return ls__request_submit(&r);
 }
 
-ls_group *ls_group_duplicate(ls_group *group, const char *name) {
-    pending_call call;
-    if (!begin_call(&call, group, LS__DUPLICATE, LS_OPTS(ls_call_opts, .label = name))) {
-        return NULL;
+ls_status ls_monitored_barrier(ls_group *group, bool *absent, const ls_call_opts *opts) {
+    ls__request r;
+    if (!ls__request_begin(&r, group, LS__MONITORED_BARRIER, opts, __builtin_return_address(0))) {
+        return ls_error_code();
     }
-    ls__require(call.op, "the name", name);
-    if (run(&call, group->transport->table->barrier) != LS_OK) {
-        return NULL;
+    r.must_block = true;
+    ls__require(r.name, "the list of flags", absent);
+    ls_status status = ls__request_submit(&r);
+    const ls__failure *failure =
+        status == LS_OK ? NULL : group->link->table->failure(group->link, LS__NOTICE_LANE);
+    for (int rank = 0; absent != NULL && rank < r.op.ranks; rank++) {
+        absent[rank] = failure != NULL && ls__rank_set_has(&failure->absent, rank);
     }
-    ls__membership membership = group->membership;
-    char lineage[64];
-    snprintf(lineage, sizeof lineage, "%" PRIu64 "/%" PRIu64, membership.key, group->calls);
-    membership.key = ls__hash_text(lineage);
-    snprintf(membership.name, sizeof membership.name, "%s", name);
-    ls__transport *transport = group->transport->table->duplicate(group->transport, &membership);
-    if (transport == NULL) {
-        /* The peers are waiting to connect, and watch only the parent group. */
-        ls_group_abort(group, ls_error_message());
-    }
-    return ls__group_new(&membership, transport);
+    return status;
 }

@@ -5,11 +5,8 @@
 #include "base/env.h"
 #include "base/hash.h"
 #include "base/job.h"
-#include "base/options.h"
 #include "comm/group.h"
 #include "comm/shm/shm.h"
-
-static const double default_timeout = 1800;
 
 /* Under these launchers each process would train alone and believe that it is the whole job. */
 static void refuse_other_launchers(void) {
@@ -42,45 +39,44 @@ static uint64_t job_key(void) {
     return ls__hash_text(text);
 }
 
-static void read_place(ls__membership *membership) {
-    int size = ls__env_integer("WORLD_SIZE", 0, 1, INT_MAX);
-    if (size == 0) {
+/* Sets the two unless this process is alone. */
+static void read_place(int *rank, int *size) {
+    int job_size = ls__env_integer("WORLD_SIZE", 0, 1, INT_MAX);
+    if (job_size == 0) {
         refuse_other_launchers();
     }
-    if (size <= 1) {
+    if (job_size <= 1) {
         return;
     }
-    int local_size = ls__env_integer("LOCAL_WORLD_SIZE", size, 1, size);
-    int rank = ls__env_integer("RANK", -1, 0, size - 1);
-    if (rank < 0) {
-        ls_error_set(LS_ERR_STATE, "WORLD_SIZE is %d, but RANK is not set", size);
-    } else if (local_size != size) {
+    int local_size = ls__env_integer("LOCAL_WORLD_SIZE", job_size, 1, job_size);
+    *size = job_size;
+    *rank = ls__env_integer("RANK", -1, 0, job_size - 1);
+    if (*rank < 0) {
+        ls_error_set(LS_ERR_STATE, "WORLD_SIZE is %d, but RANK is not set", job_size);
+    } else if (local_size != job_size) {
         ls_error_set(
             LS_ERR_UNSUPPORTED,
             "only %d of the job's %d ranks are on this host; this release runs on one host",
-            local_size, size);
-    } else if (size > LS__MAX_LOCAL_RANKS) {
+            local_size, job_size);
+    } else if (job_size > LS_MAX_LOCAL_RANKS) {
         ls_error_set(LS_ERR_UNSUPPORTED, "WORLD_SIZE is %d, but one host runs at most %d ranks",
-                     size, LS__MAX_LOCAL_RANKS);
+                     job_size, LS_MAX_LOCAL_RANKS);
     } else {
-        membership->rank = rank;
-        membership->size = size;
-        membership->key = job_key();
-        ls__error_set_rank(rank);
+        ls__error_set_rank(*rank);
     }
 }
 
-ls_group *ls_group_from_env(const ls_group_opts *given) {
-    ls_group_opts opts = LS_DEFAULTS(ls_group_opts);
-    if (!ls__options_read("group_from_env", &opts, given) ||
-        !ls__option_in_range("group_from_env", "timeout", opts.timeout, 0, LS__MAX_TIMEOUT)) {
-        return NULL;
+ls_group *ls_group_from_env(const ls_group_opts *opts) {
+    int rank = 0;
+    int size = 1;
+    if (ls_ok()) {
+        read_place(&rank, &size);
     }
-    ls__membership membership = {.rank = 0, .size = 1, .timeout = opts.timeout, .name = "world"};
-    if (opts.timeout == 0) {
-        membership.timeout =
-            ls__env_number("LOCKSTEP_TIMEOUT", default_timeout, 0.001, LS__MAX_TIMEOUT);
+    ls__roster roster;
+    if (ls__roster_init(&roster, "group_from_env", rank, size, opts)) {
+        roster.has_job_ranks = true;
+        roster.key = size == 1 ? ls__fresh_key() : job_key();
     }
-    read_place(&membership);
-    return ls_ok() ? ls__group_new(&membership, ls__shm_open(&membership)) : NULL;
+    ls_group *group = ls__group_new(&roster);
+    return group == NULL ? NULL : ls__group_join(group, ls__shm_open(&group->roster, NULL));
 }

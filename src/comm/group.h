@@ -1,27 +1,43 @@
-/* A group: its members, its transport and its queue of asynchronous calls. */
+/* A group: its roster, its link, and the queues and mail that use the link. */
 #ifndef LS_COMM_GROUP_H
 #define LS_COMM_GROUP_H
 
-#include "comm/transport.h"
-#include "comm/work.h"
+#include "comm/link.h"
 
-/* About eleven days. Every wait has a deadline, so there is no value for "never". */
-#define LS__MAX_TIMEOUT 1e6
+typedef struct ls__queue ls__queue;
+typedef struct ls__mail ls__mail;
 
 struct ls_group {
-    ls__membership membership;
-    ls__transport *transport;
-    ls__queue *queue; /* NULL until the first asynchronous call */
-    uint64_t calls;
+    ls__roster roster;
+    ls__link *link; /* NULL for a rank that was left out */
+    ls__queue *calls;
+    ls__queue *message_callbacks;
+    ls__mail *mail;
+    _Atomic uint64_t collectives;
+    _Atomic uint64_t messages;
     int fork_depth;
+
+    /* A hash of each list that ls_group_subset has been given with `members_only`. Under the
+     * process's lock. */
+    uint64_t *private_subsets;
+    size_t private_subset_count;
+
     ls_group *next; /* in the list of this process's groups */
 };
 
-/* Takes over `transport`, which may be NULL after a failure. */
-ls_group *ls__group_new(const ls__membership *membership, ls__transport *transport);
+/* The first step in making a group. Takes over roster->members, even on failure. */
+ls_group *ls__group_new(const ls__roster *roster);
+
+/* The second. `link` was opened on group->roster, and is NULL if that failed. The ranks meet, and
+ * in a group with no parent learn who the others are. Returns the group, or frees it. */
+ls_group *ls__group_join(ls_group *group, ls__link *link);
 
 /* Whether this is a forked child of the process that joined the group. */
 bool ls__group_is_inherited(const ls_group *group);
+
+/* The start of each call on a group. False if this rank cannot take part: with an error, or with
+ * none if it is no member. An error that was pending goes to all of the process's groups. */
+bool ls__group_enter(const char *op, const ls_group *group);
 
 /* If an error is pending, makes every group of this process fail with it. */
 void ls__groups_tell_failure(void);

@@ -1,168 +1,125 @@
 #include "comm/work.h"
 
-#include <errno.h>
-#include <pthread.h>
-#include <signal.h>
-#include <stdatomic.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "base/error.h"
+#include "base/clock.h"
 #include "base/fork.h"
+#include "comm/watch/watch.h"
 
-struct ls__queue {
-    ls__transport *transport;
-    pthread_t thread;
-    int fork_depth;
-    atomic_int references; /* the group's, and one for each handle */
-
-    pthread_mutex_t lock;
-    pthread_cond_t has_work;
-    pthread_cond_t has_finished;
-    ls_work *first; /* stays in the list while it runs */
-    ls_work *last;
-    bool closing;
-};
-
-struct ls_work {
-    ls__queue *queue;
-    ls__collective collective;
-    ls__request request;
-    ls_work *next;
-    atomic_bool done;
-    ls__error error; /* valid once done */
-};
-
-static void *serve(void *argument) {
-    ls__queue *queue = argument;
-    pthread_mutex_lock(&queue->lock);
-    while (queue->first != NULL || !queue->closing) {
-        ls_work *work = queue->first;
-        if (work == NULL) {
-            pthread_cond_wait(&queue->has_work, &queue->lock);
-            continue;
-        }
-        pthread_mutex_unlock(&queue->lock);
-        work->collective(queue->transport, &work->request);
-        ls__error_take(&work->error);
-        pthread_mutex_lock(&queue->lock);
-        queue->first = work->next;
-        atomic_store(&work->done, true);
-        pthread_cond_broadcast(&queue->has_finished);
-    }
-    pthread_mutex_unlock(&queue->lock);
-    return NULL;
+void ls__work_list_append(ls__work_list *list, ls_work *work) {
+    work->next = NULL;
+    *(list->first == NULL ? &list->first : &list->last->next) = work;
+    list->last = work;
 }
 
-/* The thread starts with every signal blocked, so that the program's handlers run elsewhere. */
-static int start_thread(ls__queue *queue) {
-    sigset_t all;
-    sigset_t previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    int failure = pthread_create(&queue->thread, NULL, serve, queue);
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
-    return failure;
-}
-
-static void release_queue(ls__queue *queue) {
-    if (atomic_fetch_sub(&queue->references, 1) == 1) {
-        pthread_cond_destroy(&queue->has_finished);
-        pthread_cond_destroy(&queue->has_work);
-        pthread_mutex_destroy(&queue->lock);
-        free(queue);
+ls_work *ls__work_list_take(ls__work_list *list) {
+    ls_work *work = list->first;
+    if (work != NULL) {
+        list->first = work->next;
     }
-}
-
-ls__queue *ls__queue_new(ls__transport *transport) {
-    ls__queue *queue = ls__alloc(1, sizeof *queue);
-    if (queue == NULL) {
-        return NULL;
-    }
-    queue->transport = transport;
-    queue->fork_depth = ls__fork_depth();
-    atomic_init(&queue->references, 1);
-    pthread_mutex_init(&queue->lock, NULL);
-    pthread_cond_init(&queue->has_work, NULL);
-    pthread_cond_init(&queue->has_finished, NULL);
-    int failure = start_thread(queue);
-    if (failure != 0) {
-        errno = failure;
-        ls__error_errno("cannot start a group's progress thread");
-        release_queue(queue);
-        return NULL;
-    }
-    return queue;
-}
-
-ls_work *ls__queue_push(ls__queue *queue, ls__collective collective, const ls__request *request) {
-    ls_work *work = ls__alloc(1, sizeof *work);
-    if (work == NULL) {
-        return NULL;
-    }
-    work->queue = queue;
-    work->collective = collective;
-    work->request = *request;
-    atomic_fetch_add(&queue->references, 1);
-    pthread_mutex_lock(&queue->lock);
-    if (queue->first == NULL) {
-        queue->first = work;
-    } else {
-        queue->last->next = work;
-    }
-    queue->last = work;
-    pthread_mutex_unlock(&queue->lock);
-    pthread_cond_signal(&queue->has_work);
     return work;
 }
 
-void ls__queue_drain(ls__queue *queue) {
-    if (queue == NULL) {
-        return;
+ls_work *ls__work_new(ls__queue *queue) {
+    ls_work *work = ls__alloc(1, sizeof *work);
+    if (work != NULL) {
+        atomic_init(&work->references, 2);
+        atomic_fetch_add(&queue->references, 1);
+        work->queue = queue;
+        work->source = -1;
     }
+    return work;
+}
+
+void ls__work_release(ls_work *work) {
+    if (work != NULL && atomic_fetch_sub(&work->references, 1) == 1) {
+        ls__op_release(&work->op);
+        ls__queue_release(work->queue);
+        free(work);
+    }
+}
+
+ls_work *ls__work_new_done(ls__queue *queue) {
+    ls_work *work = ls__work_new(queue);
+    if (work != NULL) {
+        ls__error_take(&work->error);
+        atomic_store(&work->is_done, true);
+        atomic_store(&work->references, 1);
+    }
+    return work;
+}
+
+void ls__work_finish(ls_work *work) {
+    ls__queue *queue = work->queue;
     pthread_mutex_lock(&queue->lock);
-    while (queue->first != NULL) {
-        pthread_cond_wait(&queue->has_finished, &queue->lock);
+    atomic_store(&work->is_done, true);
+    while (work->followers.first != NULL) {
+        ls__work_list_append(&queue->waiting, ls__work_list_take(&work->followers));
+        pthread_cond_signal(&queue->has_changed);
+    }
+    pthread_mutex_unlock(&queue->lock);
+    ls__bell_ring(&work->bell);
+    ls__work_release(work);
+}
+
+static void fail_group(ls_work *work, ls_status code, const char *reason) {
+    ls__queue *queue = work->queue;
+    pthread_mutex_lock(&queue->lock);
+    ls_group *group = queue->group;
+    if (!atomic_load(&work->is_done) && group != NULL && group->link != NULL) {
+        ls__failure failure = {.error.code = code, .culprit = group->roster.rank};
+        snprintf(failure.error.message, sizeof failure.error.message, "rank %d failed: %s",
+                 ls__job_rank(&group->roster, group->roster.rank), reason);
+        ls__link_fail(group->link, &failure);
     }
     pthread_mutex_unlock(&queue->lock);
 }
 
-void ls__queue_destroy(ls__queue *queue) {
-    if (queue == NULL) {
-        return;
+/* It does not spin, since the thread that does the work may need this very core. */
+bool ls__work_await(ls_work *work, double end_by) {
+    ls__pace pace = ls__pace_begin(&work->bell, 0);
+    pace.end_by = end_by;
+    while (!atomic_load(&work->is_done) && ls__now() < end_by) {
+        if (ls__pace_rest(&pace) && ls__is_interrupted()) {
+            fail_group(work, LS_ERR_INTERRUPTED, "it was interrupted while it waited for a call");
+        }
     }
-    pthread_mutex_lock(&queue->lock);
-    queue->closing = true;
-    pthread_mutex_unlock(&queue->lock);
-    pthread_cond_signal(&queue->has_work);
-    pthread_join(queue->thread, NULL);
-    release_queue(queue);
+    ls__pace_end(&pace);
+    return atomic_load(&work->is_done);
+}
+
+static bool is_inherited(const ls_work *work) {
+    return work->queue->fork_depth != ls__fork_depth();
+}
+
+/* NULL if the work is done, or has had its time. Otherwise, why it cannot be waited for here. */
+static const char *wait_if_possible(ls_work *work, double end_by) {
+    if (is_inherited(work)) {
+        return "a forked child cannot wait for its parent";
+    }
+    if (atomic_load(&work->is_done)) {
+        return NULL;
+    }
+    if (ls__queue_is_current(work->queue) && work->run != NULL) {
+        return work->is_deferred && ls__run_deferred(work->queue, work)
+                   ? NULL
+                   : "a callback cannot wait for work that is queued behind it";
+    }
+    ls__work_await(work, end_by);
+    return NULL;
 }
 
 bool ls_work_is_done(ls_work *work) {
-    return work == NULL || atomic_load(&work->done);
-}
-
-/* False in a forked child, which has no progress thread to wait for. */
-static bool wait_until_done(ls_work *work) {
-    ls__queue *queue = work->queue;
-    if (queue->fork_depth != ls__fork_depth()) {
-        return false;
-    }
-    pthread_mutex_lock(&queue->lock);
-    while (!atomic_load(&work->done)) {
-        pthread_cond_wait(&queue->has_finished, &queue->lock);
-    }
-    pthread_mutex_unlock(&queue->lock);
-    return true;
+    return work == NULL || atomic_load(&work->is_done);
 }
 
 ls_status ls_work_wait(ls_work *work) {
-    if (work == NULL) {
-        return ls_error_set(LS_ERR_ARGUMENT, "work_wait: the handle is NULL");
-    }
-    if (!wait_until_done(work)) {
-        return ls_error_set(LS_ERR_STATE, "work_wait: a forked child cannot wait for its parent");
+    const char *obstacle = work == NULL ? "the handle is NULL" : wait_if_possible(work, INFINITY);
+    if (obstacle != NULL) {
+        return ls_error_set(work == NULL ? LS_ERR_ARGUMENT : LS_ERR_STATE, "work_wait: %s",
+                            obstacle);
     }
     if (ls_ok()) {
         ls__error_restore(&work->error);
@@ -170,9 +127,32 @@ ls_status ls_work_wait(ls_work *work) {
     return ls_error_code();
 }
 
+bool ls_work_wait_for(ls_work *work, double seconds) {
+    if (work != NULL && seconds > 0) {
+        wait_if_possible(work, ls__now() + seconds);
+    }
+    return ls_work_is_done(work);
+}
+
+int ls_work_source(ls_work *work) {
+    return work != NULL && ls_work_is_done(work) && work->error.code == LS_OK ? work->source : -1;
+}
+
+void ls_work_abort(ls_work *work, const char *reason) {
+    if (work != NULL && !is_inherited(work)) {
+        fail_group(work, LS_ERR_PEER, reason == NULL ? "aborted" : reason);
+    }
+}
+
+void ls_work_detach(ls_work *work) {
+    if (work != NULL && !is_inherited(work)) {
+        ls__work_release(work);
+    }
+}
+
 void ls_work_destroy(ls_work *work) {
-    if (work != NULL && wait_until_done(work)) {
-        release_queue(work->queue);
-        free(work);
+    if (work != NULL) {
+        wait_if_possible(work, INFINITY);
+        ls_work_detach(work);
     }
 }

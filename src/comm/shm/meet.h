@@ -1,20 +1,31 @@
-/* Waiting for the other ranks, and finding out why they do not come. */
+/* Ranks advance through numbered meetings. To meet, a rank fills its slot for that meeting, raises
+ * the slot's flag, and waits for every other rank's.
+ *
+ * A rank has two slots, for odd and even meetings. A slot filled for meeting m is read between
+ * meetings m and m + 1, and is not filled again before its owner has passed m + 1, by when all have
+ * read it. The flags are sequentially consistent, which orders the payloads on Arm too. */
 #ifndef LS_COMM_SHM_MEET_H
 #define LS_COMM_SHM_MEET_H
 
 #include "comm/shm/segment.h"
 
-/* Enters the next meeting, and waits until every rank has. Returns false, with an error and the
- * group failed, if a rank fails, dies or leaves first, or after the request's timeout. */
-bool ls__shm_meet(ls__shm *shm, const ls__request *request);
+static inline ls__slot *ls__shm_slot(const ls__shm *shm, int rank, uint64_t meeting) {
+    int64_t index = 2 * (int64_t)rank + (int64_t)(meeting % 2);
+    int64_t offset = shm->plan.slots + index * (shm->plan.slot_size + LS__LINE_BYTES);
+    return (ls__slot *)((unsigned char *)shm->segment + offset);
+}
 
-/* Fails the group for every rank, unless an earlier cause stands. */
-void ls__shm_fail(ls__shm *shm, int culprit, ls_status code, const char *message);
+/* The slot that this rank fills for its next meeting. */
+static inline ls__slot *ls__shm_outgoing(const ls__shm *shm) {
+    return ls__shm_slot(shm, shm->rank, shm->meetings + 1);
+}
 
-/* False, with the first cause as this thread's error, once the group has failed. */
-bool ls__shm_is_healthy(const ls__shm *shm);
+/* What `rank` brought to the meeting that has just ended. */
+static inline ls__slot *ls__shm_incoming(const ls__shm *shm, int rank) {
+    return ls__shm_slot(shm, rank, shm->meetings);
+}
 
-/* Makes sleeping ranks look at the segment again. */
-void ls__shm_wake(ls__shm *shm);
+/* Enters the next meeting, and waits until every rank has. False if the group fails first. */
+bool ls__shm_meet(ls__shm *shm, const ls__op *op);
 
 #endif

@@ -2,17 +2,14 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/descriptor.h"
-#include "comm/shm/meet.h"
-
-enum { PATROL_MS = 20 };
+#include "comm/process.h"
+#include "comm/shm/lobby.h"
 
 typedef struct greeting {
     char version[16];
@@ -20,23 +17,18 @@ typedef struct greeting {
     int size;
 } greeting;
 
-typedef struct rendezvous {
-    ls__shm *shm;
-    const ls__shm *parent;
+typedef struct socket_name {
     struct sockaddr_un address;
-    socklen_t address_length;
-    double deadline;
-    bool awaited[LS__MAX_LOCAL_RANKS];
-} rendezvous;
+    socklen_t length;
+} socket_name;
 
-static void name_socket(rendezvous *meeting) {
-    struct sockaddr_un *address = &meeting->address;
-    address->sun_family = AF_UNIX;
+static socket_name name_socket(const ls__roster *roster) {
+    socket_name name = {.address.sun_family = AF_UNIX};
     /* The leading zero byte makes the name abstract: it has no file, and dies with the socket. */
-    int length = snprintf(address->sun_path + 1, sizeof address->sun_path - 1,
-                          "lockstep/%u/%016" PRIx64, geteuid(), meeting->shm->membership.key);
-    meeting->address_length =
-        (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+    int length = snprintf(name.address.sun_path + 1, sizeof name.address.sun_path - 1,
+                          "lockstep/%u/%016" PRIx64, geteuid(), roster->key);
+    name.length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+    return name;
 }
 
 static int open_socket(void) {
@@ -52,44 +44,6 @@ static bool is_same_user(int connection) {
     socklen_t length = sizeof peer;
     return getsockopt(connection, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
            peer.uid == geteuid();
-}
-
-/* False, with an error, once an awaited rank cannot come any more or the deadline has passed. */
-static bool worth_waiting(const rendezvous *meeting) {
-    const ls__membership *membership = &meeting->shm->membership;
-    const ls__shm *parent = meeting->parent;
-    if (parent != NULL && !ls__shm_is_healthy(parent)) {
-        return false;
-    }
-    char missing[LS__MESSAGE_BYTES / 2] = "";
-    for (int rank = 0; rank < membership->size; rank++) {
-        if (!meeting->awaited[rank]) {
-            continue;
-        }
-        if (ls__job_rank_has_exited(rank) ||
-            (parent != NULL && ls__segment_rank_is_dead(parent, rank))) {
-            ls_error_set(LS_ERR_PEER, "rank %d ended before it joined group \"%s\"", rank,
-                         membership->name);
-            ls__job_post_failure(rank, ls_error_code(), ls_error_message());
-            return false;
-        }
-        ls__text_append(missing, sizeof missing, "%srank %d", *missing == '\0' ? "" : ", ", rank);
-    }
-    if (ls__now() >= meeting->deadline) {
-        ls_error_set(LS_ERR_TIMEOUT, "%s did not join group \"%s\" within %g s", missing,
-                     membership->name, membership->timeout);
-    }
-    return ls_ok();
-}
-
-static bool wait_readable(const rendezvous *meeting, int fd) {
-    struct pollfd watched = {.fd = fd, .events = POLLIN};
-    while (poll(&watched, 1, PATROL_MS) <= 0) {
-        if (!worth_waiting(meeting)) {
-            return false;
-        }
-    }
-    return true;
 }
 
 /* Rank 0's answer: an ls__error, with the segment's descriptor attached if that says LS_OK. */
@@ -125,64 +79,83 @@ static void send_answer(int connection, int segment_fd) {
         message.msg_control = NULL;
         message.msg_controllen = 0;
     }
-    if (sendmsg(connection, &message, MSG_NOSIGNAL) < 0) {
+    /* A rank that has hung up is dealt with by the caller. */
+    if (sendmsg(connection, &message, MSG_NOSIGNAL) < 0 && errno != EPIPE && errno != ECONNRESET) {
         ls__error_errno("cannot hand the shared memory to a rank");
     }
 }
 
-static void check_greeting(const rendezvous *meeting, const greeting *hello) {
-    int size = meeting->shm->membership.size;
+static void check_greeting(const ls__lobby *lobby, const greeting *hello) {
+    int size = lobby->base.roster->size;
     if (strncmp(hello->version, LS_VERSION, sizeof hello->version) != 0) {
         ls_error_set(LS_ERR_MISMATCH, "rank %d runs Lockstep %.15s, but rank 0 runs %s",
                      hello->rank, hello->version, LS_VERSION);
     } else if (hello->size != size) {
         ls_error_set(LS_ERR_MISMATCH, "rank %d expects %d ranks, but rank 0 expects %d",
                      hello->rank, hello->size, size);
-    } else if (hello->rank < 0 || hello->rank >= size || !meeting->awaited[hello->rank]) {
+    } else if (hello->rank < 0 || hello->rank >= size || !lobby->awaited[hello->rank]) {
         ls_error_set(LS_ERR_MISMATCH, "two processes claim to be rank %d", hello->rank);
     }
 }
 
-/* Whether the connection was a rank that has now been given the segment. */
-static bool admit(rendezvous *meeting, int connection) {
+/* Whether the connection was a rank that has now taken its seat. It hangs up after that, and from
+ * then on its death shows in the segment. */
+static bool admit(ls__shm *shm, ls__lobby *lobby, int connection) {
     greeting hello;
-    if (!is_same_user(connection) || !wait_readable(meeting, connection) ||
+    if (!is_same_user(connection) || !ls__lobby_wait_readable(lobby, connection) ||
         recv(connection, &hello, sizeof hello, 0) != sizeof hello) {
         return false;
     }
-    check_greeting(meeting, &hello);
-    send_answer(connection, meeting->shm->fd);
-    if (ls_ok()) {
-        meeting->awaited[hello.rank] = false;
+    check_greeting(lobby, &hello);
+    send_answer(connection, shm->fd);
+    if (!ls_ok() || !ls__lobby_wait_readable(lobby, connection)) {
+        return false;
     }
-    return ls_ok();
+    bool is_seated = atomic_load(&shm->segment->seats[hello.rank].presence) != LS__EXPECTED;
+    lobby->awaited[hello.rank] = !is_seated;
+    lobby->hung_up[hello.rank] = !is_seated;
+    return is_seated;
 }
 
-static void host(rendezvous *meeting) {
-    int size = meeting->shm->membership.size;
+static void admit_all(ls__shm *shm, ls__lobby *lobby) {
     int listener = open_socket();
     if (listener < 0) {
         return;
     }
-    if (bind(listener, (struct sockaddr *)&meeting->address, meeting->address_length) != 0 ||
-        listen(listener, size) != 0) {
+    socket_name name = name_socket(shm->base.roster);
+    if (bind(listener, (struct sockaddr *)&name.address, name.length) != 0 ||
+        listen(listener, shm->size) != 0) {
         ls__error_errno("cannot listen for the other ranks; is the same job already starting");
     }
     int joined = 1;
-    while (joined < size && ls_ok() && wait_readable(meeting, listener)) {
+    /* Strangers may keep the socket readable, and must not put off the deadline. */
+    while (joined < shm->size && ls__lobby_keep_waiting(lobby) &&
+           ls__lobby_wait_readable(lobby, listener)) {
         int connection = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
         if (connection >= 0) {
-            joined += admit(meeting, connection);
+            joined += admit(shm, lobby, connection);
             close(connection);
         } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
             ls__error_errno("cannot accept a rank's connection");
         }
-        /* Strangers may keep the socket readable, and must not put off the deadline. */
-        if (joined < size && ls__now() >= meeting->deadline) {
-            worth_waiting(meeting);
-        }
     }
     close(listener);
+}
+
+static void host(ls__shm *shm, ls__lobby *lobby) {
+    shm->fd = ls__segment_create(shm->size);
+    if (shm->fd < 0 || !ls__segment_attach(shm)) {
+        return;
+    }
+    if (shm->size > 1) {
+        admit_all(shm, lobby);
+    }
+    if (!ls_ok()) {
+        /* For the ranks that have the segment already. */
+        lobby->failure.error.code = ls_error_code();
+        snprintf(lobby->failure.error.message, LS__MESSAGE_BYTES, "%s", ls_error_message());
+        shm->base.table->fail(&shm->base, &lobby->failure);
+    }
 }
 
 /* ---- The other ranks ---- */
@@ -203,21 +176,23 @@ static int receive_answer(int connection) {
     }
     int fd;
     memcpy(&fd, CMSG_DATA(header), sizeof fd);
-    return ls__above_standard_streams(fd);
+    fd = ls__descriptor_keep_private(fd);
+    if (fd < 0) {
+        ls__error_errno("cannot keep the shared memory");
+    }
+    return fd;
 }
 
-static bool connect_to_host(const rendezvous *meeting, int connection) {
-    const struct sockaddr *address = (const struct sockaddr *)&meeting->address;
-    double pause = 100e-6;
-    while (connect(connection, address, meeting->address_length) != 0) {
+static bool try_to_connect(const ls__roster *roster, const ls__key_source *source, int connection) {
+    if (source != NULL && !source->find(source->context)) {
+        return false;
+    }
+    socket_name name = name_socket(roster);
+    if (connect(connection, (struct sockaddr *)&name.address, name.length) != 0) {
         if (errno != ECONNREFUSED && errno != EAGAIN && errno != EINTR) {
             ls__error_errno("cannot connect to rank 0");
         }
-        if (!worth_waiting(meeting)) {
-            return false;
-        }
-        ls__sleep(pause);
-        pause = pause < 0.005 ? 2 * pause : pause;
+        return false;
     }
     if (!is_same_user(connection)) {
         ls_error_set(LS_ERR_STATE, "a process of another user is listening in rank 0's place");
@@ -225,45 +200,38 @@ static bool connect_to_host(const rendezvous *meeting, int connection) {
     return ls_ok();
 }
 
-static void visit(rendezvous *meeting) {
-    ls__shm *shm = meeting->shm;
+static void visit(ls__shm *shm, ls__lobby *lobby, const ls__key_source *source) {
     int connection = open_socket();
     if (connection < 0) {
         return;
     }
-    greeting hello = {LS_VERSION, shm->membership.rank, shm->membership.size};
-    if (connect_to_host(meeting, connection)) {
+    double pause = 100e-6;
+    while (!try_to_connect(shm->base.roster, source, connection) && ls__lobby_keep_waiting(lobby)) {
+        ls__sleep(pause);
+        pause = pause < 0.005 ? 2 * pause : pause;
+    }
+    if (ls_ok()) {
+        greeting hello = {LS_VERSION, shm->rank, shm->size};
         /* If this fails, rank 0 has hung up, which reading the answer will show. */
         send(connection, &hello, sizeof hello, MSG_NOSIGNAL);
-        if (wait_readable(meeting, connection)) {
-            shm->fd = receive_answer(connection);
-        }
+        shm->fd = ls__lobby_wait_readable(lobby, connection) ? receive_answer(connection) : -1;
     }
+    if (ls_ok()) {
+        ls__segment_attach(shm);
+    }
+    /* Not just close, since a child that another thread forked may hold the socket too. */
+    shutdown(connection, SHUT_RDWR);
     close(connection);
 }
 
-bool ls__shm_rendezvous(ls__shm *shm, const ls__shm *parent) {
-    const ls__membership *membership = &shm->membership;
-    rendezvous meeting = {shm, parent, .deadline = ls__now() + membership->timeout};
-    name_socket(&meeting);
-    if (membership->rank != 0) {
-        meeting.awaited[0] = true;
-        visit(&meeting);
-        return ls_ok() && ls__segment_attach(shm);
+bool ls__shm_rendezvous(ls__shm *shm, const ls__parentage *parent, const ls__key_source *source) {
+    ls__lobby lobby;
+    ls__lobby_open(&lobby, shm->base.roster, parent);
+    if (shm->rank == 0) {
+        host(shm, &lobby);
+    } else {
+        visit(shm, &lobby, source);
     }
-    shm->fd = ls__segment_create(membership->size);
-    if (shm->fd < 0 || !ls__segment_attach(shm)) {
-        return false;
-    }
-    for (int rank = 1; rank < membership->size; rank++) {
-        meeting.awaited[rank] = true;
-    }
-    if (membership->size > 1) {
-        host(&meeting);
-    }
-    if (!ls_ok()) {
-        /* The ranks that have the segment already would wait in their first call. */
-        ls__shm_fail(shm, 0, ls_error_code(), ls_error_message());
-    }
+    ls__lobby_close(&lobby);
     return ls_ok();
 }

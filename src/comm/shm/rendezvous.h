@@ -7,9 +7,10 @@
 #define LS_COMM_SHM_RENDEZVOUS_H
 
 #include "comm/shm/segment.h"
+#include "comm/shm/shm.h"
 
-/* Sets shm->fd and attaches the segment, within the group's timeout. `parent` is the group being
- * duplicated, or NULL; a failure in it ends the wait. */
-bool ls__shm_rendezvous(ls__shm *shm, const ls__shm *parent);
+/* Sets shm->fd and attaches the segment, within the group's timeout. `parent` and `source` may be
+ * NULL. */
+bool ls__shm_rendezvous(ls__shm *shm, const ls__parentage *parent, const ls__key_source *source);
 
 #endif

@@ -1,31 +1,44 @@
 #include "comm/shm/segment.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
-#include "base/descriptor.h"
+#include "comm/process.h"
 
-static size_t segment_bytes(int size) {
-    return sizeof(ls__segment) + (size_t)size * sizeof(ls__lane);
+enum { KIB = 1024, LARGEST_PAGE = 64 * KIB };
+
+static ls__shm *attached; /* under the process's lock */
+
+static void forget_segments(void) {
+    attached = NULL;
 }
 
-int ls__segment_create(int size) {
-    size_t bytes = segment_bytes(size);
-    int fd = ls__above_standard_streams(memfd_create("lockstep-group", MFD_CLOEXEC));
-    /* Reserving the pages now turns a shortage into an error here, and not a SIGBUS later. */
-    int failure = fd < 0 ? errno : EINTR;
-    while (failure == EINTR) {
-        failure = posix_fallocate(fd, 0, (off_t)bytes);
-    }
-    if (failure != 0) {
-        errno = failure;
-        ls__error_errno("cannot reserve %s of shared memory for %d ranks",
-                        ls__bytes_phrase((double)bytes).text, size);
-        if (fd >= 0) {
-            close(fd);
-        }
+__attribute__((constructor)) static void watch_forks(void) {
+    pthread_atfork(NULL, NULL, forget_segments);
+}
+
+ls__floor_plan ls__segment_plan(int ranks) {
+    ls__floor_plan plan;
+    /* Two ranks are fastest when a slot stays in the second-level cache. More of them need room for
+     * a fair piece each, and for few meetings if they share cores. */
+    plan.slot_size = ranks <= 2 || ranks > 32 ? 128 * KIB : 512 * KIB;
+    plan.ring_size = ranks <= 8 ? 256 * KIB : ls__round_up(2048 * KIB / ranks, 4 * KIB);
+    int64_t seats_end = (int64_t)(sizeof(ls__segment) + (size_t)ranks * sizeof(ls__seat));
+    plan.slots = ls__round_up(seats_end, LS__LINE_BYTES);
+    plan.rings = ls__round_up(plan.slots + 2 * (plan.slot_size + LS__LINE_BYTES) * ranks, 4 * KIB);
+    plan.end = ls__round_up(plan.rings + plan.ring_size * ranks * ranks, LARGEST_PAGE);
+    return plan;
+}
+
+int ls__segment_create(int ranks) {
+    char purpose[32];
+    snprintf(purpose, sizeof purpose, "%d ranks", ranks);
+    int fd = ls__descriptor_keep_private(memfd_create("lockstep-group", MFD_CLOEXEC));
+    if (fd < 0) {
+        ls__error_errno("cannot create shared memory for %s", purpose);
+    } else if (!ls__descriptor_reserve(fd, 0, ls__segment_plan(ranks).rings, purpose)) {
+        ls__descriptor_close(fd);
         return -1;
     }
     return fd;
@@ -39,40 +52,80 @@ static struct flock life_lock(int rank) {
 }
 
 bool ls__segment_attach(ls__shm *shm) {
-    size_t bytes = segment_bytes(shm->membership.size);
-    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, shm->fd, 0);
+    size_t size = (size_t)shm->plan.end;
+    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, shm->fd, 0);
     if (memory == MAP_FAILED) {
-        ls__error_errno("cannot map %s of shared memory", ls__bytes_phrase((double)bytes).text);
+        ls__error_errno("cannot map %s of shared memory", ls__bytes_phrase((double)size).text);
         return false;
     }
     shm->segment = memory;
-    struct flock lock = life_lock(shm->membership.rank);
-    if (madvise(memory, bytes, MADV_DONTFORK) != 0 || fcntl(shm->fd, F_SETLK, &lock) != 0) {
-        ls__error_errno("cannot take rank %d's place in shared memory", shm->membership.rank);
+    struct flock lock = life_lock(shm->rank);
+    struct stat file;
+    if (madvise(memory, size, MADV_DONTFORK) != 0 || fstat(shm->fd, &file) != 0 ||
+        fcntl(shm->fd, F_SETLK, &lock) != 0) {
+        ls__error_errno("cannot take rank %d's place in shared memory", shm->rank);
         return false;
     }
-    ls__lane *lane = &shm->segment->lanes[shm->membership.rank];
-    atomic_store(&lane->pid, (int)getpid());
-    atomic_store(&lane->presence, LS__JOINED);
+    ls__process_lock();
+    shm->inode = file.st_ino;
+    shm->next = attached;
+    attached = shm;
+    ls__process_unlock();
+    atomic_store(&shm->segment->seats[shm->rank].presence, LS__PRESENT);
     return true;
+}
+
+/* Closing any descriptor of a file drops all of a process's locks on it. So while another thread
+ * is a rank of the same group, that one inherits the descriptors. */
+static bool bequeath_descriptors(ls__shm *shm) {
+    ls__shm *heir = NULL;
+    ls__process_lock();
+    for (ls__shm **link = &attached; *link != NULL;) {
+        if (*link == shm) {
+            *link = shm->next;
+        } else {
+            heir = (*link)->inode == shm->inode ? *link : heir;
+            link = &(*link)->next;
+        }
+    }
+    shm->spare_fds[shm->spare_count++] = shm->fd;
+    for (int i = 0; heir != NULL && i < shm->spare_count; i++) {
+        heir->spare_fds[heir->spare_count++] = shm->spare_fds[i];
+    }
+    ls__process_unlock();
+    return heir != NULL;
 }
 
 void ls__segment_detach(ls__shm *shm) {
     if (shm->segment != NULL) {
-        munmap(shm->segment, segment_bytes(shm->membership.size));
+        munmap(shm->segment, (size_t)shm->plan.end);
     }
-    if (shm->fd >= 0) {
-        close(shm->fd);
+    if (!bequeath_descriptors(shm)) {
+        for (int i = 0; i < shm->spare_count; i++) {
+            ls__descriptor_close(shm->spare_fds[i]);
+        }
     }
 }
 
+/* A process cannot see its own locks. */
+static bool is_in_this_process(const ls__shm *shm, int rank) {
+    bool is_found = false;
+    ls__process_lock();
+    for (const ls__shm *other = attached; other != NULL; other = other->next) {
+        is_found = is_found || (other->inode == shm->inode && other->rank == rank);
+    }
+    ls__process_unlock();
+    return is_found;
+}
+
 bool ls__segment_rank_is_dead(const ls__shm *shm, int rank) {
-    const ls__lane *lane = &shm->segment->lanes[rank];
-    if (atomic_load(&lane->presence) != LS__JOINED) {
+    const ls__seat *seat = &shm->segment->seats[rank];
+    if (atomic_load(&seat->presence) != LS__PRESENT) {
         return false;
     }
     struct flock lock = life_lock(rank);
-    bool unlocked = fcntl(shm->fd, F_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
+    bool is_unlocked = fcntl(shm->fd, F_GETLK, &lock) == 0 && lock.l_type == F_UNLCK;
     /* A rank that leaves says so before it lets go of the lock. */
-    return unlocked && atomic_load(&lane->presence) == LS__JOINED;
+    return is_unlocked && !is_in_this_process(shm, rank) &&
+           atomic_load(&seat->presence) == LS__PRESENT;
 }

@@ -1,193 +1,156 @@
-/* The collectives over shared memory. A message passes through the slots a piece at a time, and the
- * fingerprint travels in the same slot as the first piece, so the check costs no extra meeting. */
 #include "comm/shm/shm.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/alloc.h"
-#include "base/shape.h"
-#include "comm/reduce.h"
+#include "comm/process.h"
+#include "comm/shm/direct.h"
 #include "comm/shm/meet.h"
 #include "comm/shm/rendezvous.h"
+#include "comm/shm/ring.h"
+#include "comm/shm/staged.h"
 
-/* The slot that this rank fills for its next meeting. */
-static ls__slot *outgoing(const ls__shm *shm) {
-    return &shm->segment->lanes[shm->membership.rank].slots[(shm->meetings + 1) % 2];
+static const ls__failure *failure(ls__link *link, ls__lane lane) {
+    (void)lane;
+    const ls__segment *segment = ((ls__shm *)link)->segment;
+    int reporter = atomic_load(&segment->first_reporter) - 1;
+    return reporter < 0 ? NULL : &segment->seats[reporter].failure;
 }
 
-/* What `rank` brought to the meeting that has just ended. */
-static const ls__slot *incoming(const ls__shm *shm, int rank) {
-    return &shm->segment->lanes[rank].slots[shm->meetings % 2];
-}
-
-/* The first meeting of a call. If `reducer` is given, it is set up from the agreed calls. */
-static bool meet_and_check(ls__shm *shm, const ls__request *request, ls__reducer *reducer) {
-    outgoing(shm)->call = request->call;
-    if (!ls__shm_meet(shm, request)) {
-        return false;
+/* Returns whether any rank offers its buffer in place of a first window. */
+static bool collect_prints(ls__shm *shm, const ls__print *own) {
+    bool has_places = false;
+    for (int rank = 0; rank < shm->size; rank++) {
+        shm->base.prints[rank] = rank == shm->rank ? *own : ls__shm_incoming(shm, rank)->print;
+        has_places = has_places || shm->base.prints[rank].place != 0;
     }
-    const ls__call *calls[LS__MAX_LOCAL_RANKS];
-    for (int rank = 0; rank < shm->membership.size; rank++) {
-        calls[rank] = &incoming(shm, rank)->call;
+    return has_places;
+}
+
+/* The print travels with the first window, so the check costs no meeting of its own. */
+static ls__outcome run(ls__link *link, const ls__op *op) {
+    ls__shm *shm = (ls__shm *)link;
+    if (failure(link, LS__CALL_LANE) != NULL) {
+        return LS__FAILED;
     }
-    if (!ls__calls_agree(shm->membership.name, calls, shm->membership.size)) {
-        return false;
+    ls__region region;
+    ls__print print = ls__link_print(op);
+    print.place = ls__direct_place(shm, op, &region);
+    if (print.place == 0) {
+        ls__staged_begin(shm, op);
     }
-    if (reducer != NULL) {
-        ls__reducer_init(reducer, calls, shm->membership.size);
+    ls__shm_outgoing(shm)->print = print;
+    if (!ls__shm_meet(shm, op)) {
+        return LS__FAILED;
     }
-    return true;
-}
-
-static void barrier(ls__transport *transport, const ls__request *request) {
-    ls__shm *shm = (ls__shm *)transport;
-    if (ls__shm_is_healthy(shm)) {
-        meet_and_check(shm, request, NULL);
+    bool has_places = collect_prints(shm, &print);
+    int64_t longest = 0;
+    if (!ls__link_agrees(link, op, &longest)) {
+        return LS__DISAGREED;
     }
-}
-
-/* A run of a request's buffer that fits a slot. An empty buffer has one, of no elements. */
-typedef struct piece {
-    unsigned char *data;
-    int64_t count;
-    size_t element_size;
-    bool is_first;
-} piece;
-
-static int64_t count_pieces(const ls__call *call) {
-    int64_t bytes = ls__shape_numel(&call->shape) * (int64_t)ls_dtype_size(call->dtype);
-    return ls__max(1, ls__divide_up(bytes, LS__SLOT_BYTES));
-}
-
-static piece piece_of(const ls__request *request, int64_t index) {
-    static unsigned char nothing;
-    size_t element_size = ls_dtype_size(request->call.dtype);
-    int64_t per_slot = (int64_t)(LS__SLOT_BYTES / element_size);
-    int64_t count = ls__min(per_slot, ls__shape_numel(&request->call.shape) - index * per_slot);
-    unsigned char *data = request->data;
-    return (piece){count == 0 ? &nothing : data + index * LS__SLOT_BYTES, count, element_size,
-                   index == 0};
-}
-
-static size_t bytes_in(const piece *part, int64_t count) {
-    return (size_t)count * part->element_size;
-}
-
-/* The root copies each piece into its slot, and the others copy it out. One meeting a piece. */
-static void broadcast(ls__transport *transport, const ls__request *request) {
-    ls__shm *shm = (ls__shm *)transport;
-    int root = request->call.root;
-    int64_t pieces = ls__shm_is_healthy(shm) ? count_pieces(&request->call) : 0;
-    for (int64_t index = 0; index < pieces; index++) {
-        piece part = piece_of(request, index);
-        if (shm->membership.rank == root) {
-            memcpy(outgoing(shm)->payload, part.data, bytes_in(&part, part.count));
-        }
-        if (!(part.is_first ? meet_and_check(shm, request, NULL) : ls__shm_meet(shm, request))) {
-            return;
-        }
-        if (shm->membership.rank != root) {
-            memcpy(part.data, incoming(shm, root)->payload, bytes_in(&part, part.count));
+    if (print.place != 0 && ls__direct_is_possible(shm, &region)) {
+        return ls__direct_finish(shm, op, &region) ? LS__DONE : LS__FAILED;
+    }
+    if (has_places) {
+        ls__staged_begin(shm, op);
+        if (!ls__shm_meet(shm, op)) {
+            return LS__FAILED;
         }
     }
+    return ls__staged_finish(shm, op, longest) ? LS__DONE : LS__FAILED;
 }
 
-/* Each rank reduces its own share of the piece, and after a second meeting copies out all shares.
- */
-static bool reduce_in_shares(ls__shm *shm, const ls__request *request, const ls__reducer *reducer,
-                             const void *const *inputs, const piece *part) {
-    int size = shm->membership.size;
-    int64_t first = ls__part_start(part->count, size, shm->membership.rank);
-    int64_t end = ls__part_start(part->count, size, shm->membership.rank + 1);
-    ls__reduce(reducer, outgoing(shm)->payload, inputs, first, end - first);
-    if (!ls__shm_meet(shm, request)) {
-        return false;
+static const char *fate(ls__link *link, int rank, ls__lane lane) {
+    (void)lane;
+    const ls__shm *shm = (ls__shm *)link;
+    if (rank == shm->rank) {
+        return NULL;
     }
-    for (int rank = 0; rank < size; rank++) {
-        first = ls__part_start(part->count, size, rank);
-        end = ls__part_start(part->count, size, rank + 1);
-        memcpy(part->data + bytes_in(part, first), incoming(shm, rank)->payload,
-               bytes_in(part, end - first));
+    if (ls__segment_rank_is_dead(shm, rank)) {
+        return "died";
     }
-    return true;
-}
-
-/* Every rank copies each piece into its slot. With two ranks or a short piece, each then reduces
- * all of it: one meeting, and `size` reads of each element. Otherwise the ranks share the work: two
- * meetings, and two reads. Both ways add in rank order, and so give the same bits. */
-static void all_reduce(ls__transport *transport, const ls__request *request) {
-    enum { SHORT_PIECE_BYTES = 4096 };
-    ls__shm *shm = (ls__shm *)transport;
-    int size = shm->membership.size;
-    ls__reducer reducer;
-    int64_t pieces = ls__shm_is_healthy(shm) ? count_pieces(&request->call) : 0;
-    for (int64_t index = 0; index < pieces; index++) {
-        piece part = piece_of(request, index);
-        size_t bytes = bytes_in(&part, part.count);
-        memcpy(outgoing(shm)->payload, part.data, bytes);
-        if (!(part.is_first ? meet_and_check(shm, request, &reducer)
-                            : ls__shm_meet(shm, request))) {
-            return;
-        }
-        if (size == 1) {
-            return;
-        }
-        const void *inputs[LS__MAX_LOCAL_RANKS];
-        for (int rank = 0; rank < size; rank++) {
-            inputs[rank] = incoming(shm, rank)->payload;
-        }
-        if (size == 2 || bytes <= SHORT_PIECE_BYTES) {
-            ls__reduce(&reducer, part.data, inputs, 0, part.count);
-        } else if (!reduce_in_shares(shm, request, &reducer, inputs, &part)) {
-            return;
-        }
+    int presence = atomic_load(&shm->segment->seats[rank].presence);
+    if (presence == LS__EXPECTED) {
+        return ls__link_rank_has_exited(link, rank) ? "exited" : NULL;
     }
+    return presence == LS__GONE ? LS__LEFT : NULL;
 }
 
-static void abort_group(ls__transport *transport, const char *reason) {
-    ls__shm *shm = (ls__shm *)transport;
-    char message[LS__MESSAGE_BYTES];
-    snprintf(message, sizeof message, "rank %d failed: %s", shm->membership.rank, reason);
-    ls__shm_fail(shm, shm->membership.rank, LS_ERR_PEER, message);
+/* The text is complete before it is published, so a rank that dies in here hides nothing. */
+static bool fail(ls__link *link, const ls__failure *cause) {
+    ls__shm *shm = (ls__shm *)link;
+    ls__segment *segment = shm->segment;
+    ls__seat *seat = &segment->seats[shm->rank];
+    ls__process_lock();
+    bool is_first = atomic_load(&segment->first_reporter) == 0;
+    if (is_first) {
+        seat->failure = *cause;
+        int nobody = 0;
+        is_first = atomic_compare_exchange_strong(&segment->first_reporter, &nobody, shm->rank + 1);
+    }
+    ls__process_unlock();
+    ls__bell_ring(&segment->meeting_bell);
+    for (int rank = 0; rank < shm->size; rank++) {
+        ls__bell_ring(&segment->seats[rank].mail_bell);
+    }
+    return is_first;
 }
 
-static void leave(ls__transport *transport) {
-    ls__shm *shm = (ls__shm *)transport;
-    atomic_store(&shm->segment->lanes[shm->membership.rank].presence, LS__LEFT);
-    ls__shm_wake(shm);
+static void leave(ls__link *link) {
+    ls__shm *shm = (ls__shm *)link;
+    atomic_store(&shm->segment->seats[shm->rank].presence, LS__GONE);
 }
 
-static void destroy(ls__transport *transport) {
-    ls__segment_detach((ls__shm *)transport);
-    free(transport);
+static void destroy(ls__link *link) {
+    ls__segment_detach((ls__shm *)link);
+    ls__link_release(link);
+    free(link);
 }
 
-static ls__transport *connect_ranks(ls__transport *parent, const ls__membership *membership) {
-    static const ls__transport_table table = {
-        .all_reduce = all_reduce,
-        .broadcast = broadcast,
-        .barrier = barrier,
-        .duplicate = connect_ranks,
-        .abort = abort_group,
+static ls__link *open_child(const ls__parentage *parent, const ls__roster *roster);
+
+static ls__link *connect_ranks(const ls__roster *roster, const ls__parentage *parent,
+                               const ls__key_source *source) {
+    static const ls__link_table table = {
+        .run = run,
+        .advance = ls__ring_advance,
+        .fate = fate,
+        .failure = failure,
+        .fail = fail,
         .leave = leave,
+        .share = ls__direct_share,
+        .open_child = open_child,
         .destroy = destroy,
     };
     ls__shm *shm = ls__alloc(1, sizeof *shm);
     if (shm == NULL) {
         return NULL;
     }
-    shm->base.table = &table;
-    shm->membership = *membership;
+    shm->rank = roster->rank;
+    shm->size = roster->size;
     shm->fd = -1;
-    shm->crowded = membership->size > ls_cpu_count();
-    if (!ls__shm_rendezvous(shm, (const ls__shm *)parent)) {
+    shm->plan = ls__segment_plan(roster->size);
+    shm->next_region = shm->plan.end;
+    if (!ls__link_init(&shm->base, &table, roster) || !ls__shm_rendezvous(shm, parent, source)) {
         destroy(&shm->base);
         return NULL;
     }
+    shm->base.name = "shared memory";
+    shm->base.bells[LS__CALL_LANE] = &shm->segment->meeting_bell;
+    shm->base.bells[LS__MAIL_LANE] = &shm->segment->seats[shm->rank].mail_bell;
     return &shm->base;
 }
 
-ls__transport *ls__shm_open(const ls__membership *membership) {
-    return connect_ranks(NULL, membership);
+static ls__link *open_child(const ls__parentage *parent, const ls__roster *roster) {
+    return connect_ranks(roster, parent, NULL);
+}
+
+ls__link *ls__shm_open(const ls__roster *roster, const ls__key_source *source) {
+    if (roster->size > LS_MAX_LOCAL_RANKS) {
+        ls_error_set(LS_ERR_UNSUPPORTED,
+                     "the group has %d ranks, but one host runs at most %d ranks", roster->size,
+                     LS_MAX_LOCAL_RANKS);
+        return NULL;
+    }
+    return connect_ranks(roster, NULL, source);
 }

@@ -1,10 +1,17 @@
-/* The shared-memory transport, for the ranks of one host. */
-#ifndef LS_COMM_SHM_H
-#define LS_COMM_SHM_H
+/* The link between the ranks of one host. */
+#ifndef LS_COMM_SHM_SHM_H
+#define LS_COMM_SHM_SHM_H
 
-#include "comm/transport.h"
+#include "comm/link.h"
 
-/* Connects to the other ranks of `membership`. Returns NULL on failure. */
-ls__transport *ls__shm_open(const ls__membership *membership);
+/* For a group whose key only rank 0 knows at first. The others call `find` before each attempt to
+ * connect. It sets the roster's key and returns true, or returns false if it is not known yet. */
+typedef struct ls__key_source {
+    bool (*find)(void *context);
+    void *context;
+} ls__key_source;
+
+/* Waits for the ranks, at most LS_MAX_LOCAL_RANKS. `source` may be NULL. NULL on failure. */
+ls__link *ls__shm_open(const ls__roster *roster, const ls__key_source *source);
 
 #endif

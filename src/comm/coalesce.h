@@ -1,0 +1,15 @@
+/* The thread's coalescing scope. */
+#ifndef LS_COMM_COALESCE_H
+#define LS_COMM_COALESCE_H
+
+#include "comm/request.h"
+
+bool ls__scope_is_open(const ls_group *group);
+
+/* Notes a sealed request for later, or if an error is pending, that the scope is to be refused. */
+void ls__scope_add(ls__request *request);
+
+/* Drops a scope that a callback has left open, with an error. */
+void ls__scope_abandon(void);
+
+#endif

@@ -1,0 +1,108 @@
+/* A collective as links see it: a piece of memory for each rank to get, a place for what each rank
+ * sends, and whether the latter are combined. Every collective is a case of that. */
+#ifndef LS_COMM_OP_H
+#define LS_COMM_OP_H
+
+#include "base/shape.h"
+#include "comm/call.h"
+
+typedef struct ls__piece {
+    unsigned char *data;
+    int64_t size; /* bytes */
+} ls__piece;
+
+typedef enum ls__layout {
+    LS__NO_PIECES,
+    LS__SAME_PIECE, /* all of the memory, for every rank */
+    LS__ONE_PIECE,  /* all of the memory, for one rank */
+    LS__CUT_PIECES, /* the memory, cut into runs of elements that differ by at most one */
+    LS__LISTED_PIECES
+} ls__layout;
+
+/* What this rank sends to each rank, itself included, or where it receives from each. */
+typedef struct ls__side {
+    ls__layout layout;
+    int rank;  /* that has the one piece */
+    int grain; /* bytes of an element, where the memory is cut */
+    ls__piece memory;
+    const ls_buffer *list;
+} ls__side;
+
+/* What ranks exchange on every call. Descriptions are exchanged only if these disagree. */
+typedef struct ls__print {
+    uint64_t digest; /* of the description; 0 if the call is refused */
+    /* Hashes of the pieces that this rank sends, less those of the pieces that it expects. The
+     * ranks' balances add up to 0 if every pair agrees, which checks N * N shapes in one word. */
+    uint64_t balance;
+    double weight;
+    int64_t longest; /* of the pieces that this rank sends or receives */
+    int64_t place;   /* for the link's own use */
+} ls__print;
+
+typedef struct ls__op {
+    ls__call call;
+    ls__side sends;
+    ls__side receives;
+    bool is_broadcast;
+    bool fans_out; /* a sender has a different piece for each rank */
+    bool reduces;  /* what the ranks send is combined into the one place that receives it */
+    double weight;
+    double timeout;
+    int rank;
+    int ranks;
+    ls__print print;
+    struct ls__op *items; /* call.count of them, in a coalescing scope */
+} ls__op;
+
+static inline ls__piece ls__piece_of(const ls_buffer *buffer) {
+    return (ls__piece){buffer->data,
+                       ls__shape_numel(&buffer->shape) * (int64_t)ls_dtype_size(buffer->dtype)};
+}
+
+/* The `index`th run of `width` bytes in a piece, which is short or empty at the piece's end. */
+static inline ls__piece ls__window(ls__piece piece, int64_t index, int64_t width) {
+    int64_t start = index * width;
+    if (start >= piece.size) {
+        return (ls__piece){NULL, 0};
+    }
+    return (ls__piece){piece.data + start, ls__min(width, piece.size - start)};
+}
+
+static inline ls__side ls__same_piece(void *data, size_t size) {
+    return (ls__side){LS__SAME_PIECE, .memory = {data, (int64_t)size}};
+}
+
+static inline ls__side ls__cut_pieces(void *data, size_t size, size_t grain) {
+    return (ls__side){LS__CUT_PIECES, .grain = (int)grain, .memory = {data, (int64_t)size}};
+}
+
+/* Fills `to`, unless it is empty or already is that memory. */
+void ls__piece_fill(ls__piece to, const void *from);
+
+bool ls__side_has(const ls__side *side, int rank);
+
+/* Empty if the side has none for that rank. */
+ls__piece ls__op_piece(const ls__op *op, const ls__side *side, int rank);
+const ls_shape *ls__op_shape(const ls__op *op, const ls__side *side, int rank);
+
+/* Fills op->print from the rest. The items of a scope must have been sealed. */
+void ls__op_seal(ls__op *op);
+
+/* An exchange of the library's own on behalf of `cause`, whose name and deadline it bears. */
+ls__op ls__op_internal(const ls__op *cause, ls__side sends, ls__side receives);
+
+static inline bool ls__op_is_all_reduce(const ls__op *op) {
+    return op->reduces && op->sends.layout == LS__SAME_PIECE;
+}
+
+/* The first half of an all-reduce: rank r reduces share r of the buffer, in place. */
+ls__op ls__op_share_out(const ls__op *all_reduce);
+
+/* Replaces the caller's lists with copies, for an op that runs later. Release it even on failure.
+ */
+bool ls__op_keep(ls__op *op);
+
+/* Frees those copies, and the items. */
+void ls__op_release(ls__op *op);
+
+#endif

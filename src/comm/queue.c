@@ -1,0 +1,136 @@
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/fork.h"
+#include "comm/process.h"
+#include "comm/work.h"
+
+static _Thread_local const ls__queue *current;
+
+ls__queue *ls__queue_new(ls_group *group, bool is_ordered) {
+    ls__queue *queue = ls__alloc(1, sizeof *queue);
+    if (queue != NULL) {
+        atomic_init(&queue->references, 1);
+        queue->fork_depth = ls__fork_depth();
+        queue->is_ordered = is_ordered;
+        queue->group = group;
+        pthread_mutex_init(&queue->lock, NULL);
+        pthread_cond_init(&queue->has_changed, NULL);
+    }
+    return queue;
+}
+
+void ls__queue_release(ls__queue *queue) {
+    if (queue != NULL && atomic_fetch_sub(&queue->references, 1) == 1) {
+        pthread_cond_destroy(&queue->has_changed);
+        pthread_mutex_destroy(&queue->lock);
+        free(queue);
+    }
+}
+
+bool ls__queue_is_current(const ls__queue *queue) {
+    return current == queue;
+}
+
+/* Returns the next work with the turn taken for it, or NULL once the queue has closed. */
+static ls_work *wait_for_work(ls__queue *queue) {
+    pthread_mutex_lock(&queue->lock);
+    while (queue->is_busy || (queue->waiting.first == NULL && !queue->is_closing)) {
+        pthread_cond_wait(&queue->has_changed, &queue->lock);
+    }
+    ls_work *work = ls__work_list_take(&queue->waiting);
+    queue->is_busy = work != NULL;
+    if (work == NULL) {
+        queue->group = NULL;
+    }
+    pthread_mutex_unlock(&queue->lock);
+    return work;
+}
+
+static void *serve(void *argument) {
+    ls__queue *queue = argument;
+    ls__thread_enter();
+    current = queue;
+    for (ls_work *work = wait_for_work(queue); work != NULL; work = wait_for_work(queue)) {
+        if (work->run != NULL) {
+            work->run(work);
+            ls__error_take(&work->error);
+            /* First, so that a waiter's next blocking call finds the queue idle. */
+            pthread_mutex_lock(&queue->lock);
+            queue->is_busy = false;
+            pthread_mutex_unlock(&queue->lock);
+        }
+        ls__work_finish(work);
+    }
+    return NULL;
+}
+
+bool ls__queue_start(ls__queue *queue) {
+    if (queue->group == NULL) {
+        ls_error_set(LS_ERR_STATE, "the group has been destroyed");
+        return false;
+    }
+    if (!queue->has_thread) {
+        queue->has_thread = ls__thread_start(&queue->thread, serve, queue);
+    }
+    return queue->has_thread;
+}
+
+bool ls__queue_push(ls_work *work) {
+    ls__queue *queue = work->queue;
+    pthread_mutex_lock(&queue->lock);
+    bool is_running = ls__queue_start(queue);
+    if (is_running) {
+        ls__work_list_append(&queue->waiting, work);
+    }
+    pthread_mutex_unlock(&queue->lock);
+    pthread_cond_signal(&queue->has_changed);
+    if (!is_running) {
+        ls__work_release(work);
+    }
+    return is_running;
+}
+
+bool ls__queue_take_turn(ls__queue *queue) {
+    if (current == queue) {
+        return true;
+    }
+    pthread_mutex_lock(&queue->lock);
+    bool is_idle = !queue->is_busy && queue->waiting.first == NULL;
+    queue->is_busy = queue->is_busy || is_idle;
+    pthread_mutex_unlock(&queue->lock);
+    if (is_idle) {
+        return true;
+    }
+    ls_work *ticket = ls__work_new(queue);
+    bool has_turn = ticket != NULL && ls__queue_push(ticket) && ls__work_await(ticket, INFINITY);
+    ls__work_release(ticket);
+    return has_turn;
+}
+
+void ls__queue_end_turn(ls__queue *queue) {
+    if (current == queue) {
+        return;
+    }
+    pthread_mutex_lock(&queue->lock);
+    queue->is_busy = false;
+    if (queue->waiting.first != NULL || queue->is_closing) {
+        pthread_cond_signal(&queue->has_changed);
+    }
+    pthread_mutex_unlock(&queue->lock);
+}
+
+void ls__queue_close(ls__queue *queue) {
+    pthread_mutex_lock(&queue->lock);
+    queue->is_closing = true;
+    bool has_thread = queue->has_thread;
+    if (!has_thread) {
+        queue->group = NULL;
+    }
+    pthread_mutex_unlock(&queue->lock);
+    if (has_thread) {
+        pthread_cond_signal(&queue->has_changed);
+        pthread_join(queue->thread, NULL);
+    }
+}

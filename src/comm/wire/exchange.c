@@ -1,0 +1,146 @@
+/* Ops as exchanges between all pairs of ranks at once. With N ranks and B bytes:
+ *
+ *   the check         one round, of 40 bytes to each peer
+ *   moves             one round, straight from the inputs to the outputs
+ *   reductions        a round for each window of the staging memory, where the pieces wait until
+ *                     they can be added in rank order
+ *   long all-reduce   a reduce-scatter, then an all-gather: 2B (N - 1) / N sent by each rank
+ *   long broadcast    a scatter, then an all-gather: the root sends less than 2B, not B (N - 1) */
+#include "comm/watch/watch.h"
+#include "comm/wire/wire.h"
+
+/* Below this, a round costs more than the bytes that sharing out saves. */
+enum { LEAST_SHARED_OUT_BYTES = 32 * 1024 };
+
+enum { STAGING_BYTES = 4 << 20, LEAST_WINDOW_BYTES = 4096, NOBODY = -1 };
+
+static int64_t window_size(int ranks) {
+    return ls__max(LEAST_WINDOW_BYTES, STAGING_BYTES / ranks / 64 * 64);
+}
+
+size_t ls__wire_staging_size(int ranks) {
+    return (size_t)(window_size(ranks) * ranks);
+}
+
+static bool is_awaited(const void *context, int rank) {
+    const ls__wire_peer *peer = &((const ls__wire *)context)->peers[rank];
+    return !ls__flow_is_done(&peer->sending) || !ls__flow_is_done(&peer->receiving);
+}
+
+/* Each rank starts with its right-hand neighbour, so that they do not all crowd on rank 0. */
+static ls__sight look(void *context) {
+    ls__wire *wire = context;
+    ls__link *link = &wire->base;
+    bool has_moved = false;
+    bool is_over = true;
+    for (int distance = 1; distance < link->roster->size; distance++) {
+        int rank = (link->roster->rank + distance) % link->roster->size;
+        has_moved |= ls__flow_move(&wire->peers[rank].receiving, link);
+        has_moved |= ls__flow_move(&wire->peers[rank].sending, link);
+        is_over = is_over && !is_awaited(wire, rank);
+    }
+    if (is_over) {
+        return LS__OVER;
+    }
+    return has_moved ? LS__MOVED : LS__IDLE;
+}
+
+static void plan_pair(ls__wire *wire, int rank, ls__piece send, ls__piece receive) {
+    if (rank != wire->base.roster->rank) {
+        wire->peers[rank].sending = ls__flow_of(send, rank, LS__CALL_LANE, true);
+        wire->peers[rank].receiving = ls__flow_of(receive, rank, LS__CALL_LANE, false);
+    }
+}
+
+static bool run_round(ls__wire *wire, const ls__op *op, ls__need need) {
+    for (int rank = 0; need == LS__NEEDS_BYTES && rank < op->ranks; rank++) {
+        ls__link_count(&wire->base, LS__CALL_LANE, wire->peers[rank].receiving.rest.size);
+    }
+    ls__watch watch = {&wire->base, LS__CALL_LANE, &op->call, op->timeout, need, is_awaited, wire};
+    return ls__wait(&watch, look);
+}
+
+static bool exchange_prints(ls__wire *wire, const ls__op *op) {
+    ls__print *prints = wire->base.prints;
+    prints[op->rank] = ls__link_print(op);
+    ls__piece own = {(unsigned char *)&prints[op->rank], sizeof *prints};
+    for (int rank = 0; rank < op->ranks; rank++) {
+        plan_pair(wire, rank, own, (ls__piece){(unsigned char *)&prints[rank], sizeof *prints});
+    }
+    return run_round(wire, op, LS__NEEDS_ALL);
+}
+
+/* Nothing goes to the rank `sated`. */
+static bool move_pieces(ls__wire *wire, const ls__op *op, int sated) {
+    const ls__piece nothing = {NULL, 0};
+    for (int rank = 0; rank < op->ranks; rank++) {
+        plan_pair(wire, rank, rank == sated ? nothing : ls__op_piece(op, &op->sends, rank),
+                  op->rank == sated ? nothing : ls__op_piece(op, &op->receives, rank));
+    }
+    ls__piece_fill(ls__op_piece(op, &op->receives, op->rank),
+                   ls__op_piece(op, &op->sends, op->rank).data);
+    return run_round(wire, op, LS__NEEDS_BYTES);
+}
+
+static bool reduce_pieces(ls__wire *wire, const ls__op *op, int64_t longest) {
+    ls__reducer *reducer = &wire->base.reducer;
+    int64_t width = window_size(op->ranks);
+    for (int64_t step = 0; step * width < longest; step++) {
+        ls__piece result = ls__window(ls__op_piece(op, &op->receives, op->rank), step, width);
+        for (int rank = 0; rank < op->ranks; rank++) {
+            ls__piece send = ls__window(ls__op_piece(op, &op->sends, rank), step, width);
+            ls__piece cell = {wire->staging + rank * width, result.size};
+            plan_pair(wire, rank, send, cell);
+            reducer->inputs[rank] = rank == op->rank ? send.data : cell.data;
+        }
+        if (!run_round(wire, op, LS__NEEDS_BYTES)) {
+            return false;
+        }
+        ls__reduce(reducer, result);
+    }
+    return true;
+}
+
+/* Each rank hands its share of the memory to all the others. */
+static bool gather_shares(ls__wire *wire, const ls__op *cause, ls__side shares, int sated) {
+    ls__piece own = ls__op_piece(cause, &shares, cause->rank);
+    ls__op op = ls__op_internal(cause, ls__same_piece(own.data, (size_t)own.size), shares);
+    return move_pieces(wire, &op, sated);
+}
+
+static bool broadcast_in_shares(ls__wire *wire, const ls__op *op) {
+    int root = op->rank;
+    ls__piece memory = op->sends.memory;
+    if (op->receives.layout == LS__ONE_PIECE) {
+        root = op->receives.rank;
+        memory = op->receives.memory;
+    }
+    ls__side shares = ls__cut_pieces(memory.data, (size_t)memory.size, 1);
+    ls__side own = {LS__ONE_PIECE, root, .memory = ls__op_piece(op, &shares, op->rank)};
+    ls__op scatter = ls__op_internal(op, op->rank == root ? shares : (ls__side){0}, own);
+    return move_pieces(wire, &scatter, NOBODY) && gather_shares(wire, op, shares, root);
+}
+
+static bool move_payload(ls__wire *wire, const ls__op *op, int64_t longest) {
+    bool is_long = longest >= LEAST_SHARED_OUT_BYTES;
+    if (is_long && ls__op_is_all_reduce(op)) {
+        ls__op scatter = ls__op_share_out(op);
+        return reduce_pieces(wire, &scatter, scatter.print.longest) &&
+               gather_shares(wire, op, scatter.sends, NOBODY);
+    }
+    if (is_long && op->is_broadcast && op->ranks > 3) {
+        return broadcast_in_shares(wire, op);
+    }
+    return op->reduces ? reduce_pieces(wire, op, longest) : move_pieces(wire, op, NOBODY);
+}
+
+ls__outcome ls__wire_exchange(ls__wire *wire, const ls__op *op) {
+    int64_t longest = 0;
+    if (!exchange_prints(wire, op)) {
+        return LS__FAILED;
+    }
+    if (!ls__link_agrees(&wire->base, op, &longest)) {
+        return LS__DISAGREED;
+    }
+    return longest == 0 || move_payload(wire, op, longest) ? LS__DONE : LS__FAILED;
+}
