@@ -1,5 +1,7 @@
 #include "progress.h"
 
+#include <lockstep/launch.h>
+
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -35,12 +37,13 @@ static const char *plural(int count) {
 static void show_start(const ls_train_report *report) {
     int threads = ls_threads();
     int cores = ls_cpu_count();
+    const char *binding = ls_launch_is_bound() ? ", each rank on its own" : "";
     fprintf(stderr,
             "GPT-2 of %" PRId64 " parameters; %" PRId64 " bytes to train on, %" PRId64 " held out\n"
             "%d rank%s of %d thread%s on %d core%s%s, with %s kernels\n",
             report->parameters, report->training_tokens, report->validation_tokens, report->ranks,
             plural(report->ranks), threads, plural(threads), cores, plural(cores),
-            report->ranks * threads > cores ? ", taking turns" : "", ls_cpu_isa());
+            report->ranks * threads > cores ? ", taking turns" : binding, ls_cpu_isa());
 }
 
 static int terminal_columns(void) {

@@ -18,6 +18,7 @@ typedef struct settings {
     ls_gpt2_opts model;
     int64_t ranks;   /* 0 joins those that a launcher started, if any */
     int64_t threads; /* 0 for the default */
+    bool no_bind;
     int64_t seed;
     int64_t sample_tokens; /* -1 for the default */
 } settings;
@@ -35,6 +36,7 @@ static bool read_settings(settings *s, int argc, char **argv, int *status) {
          .most = 256, .alias = "-n", .default_help = "1"},
         {"--threads", "N", "threads in each rank", .integer = &s->threads, .least = 1, .most = 1024,
          .default_help = "the cores, shared among the ranks"},
+        {"--no-bind", NULL, "let every rank run on any core", .on = &s->no_bind},
         {"--layers", "L", "transformer blocks", .integer = &model->layers, .least = 1,
          .most = 4096},
         {"--heads", "H", "attention heads; they must divide the width", .integer = &model->heads,
@@ -125,7 +127,7 @@ static int train_as_rank(settings *s) {
 /* The ranks run this same command. A variable tells them that their -n has been dealt with. */
 static const char launched_variable[] = "LOCKSTEP_TRAIN_LAUNCHED";
 
-static int launch_ranks(int ranks, int argc, char **argv) {
+static int launch_ranks(const settings *s, int argc, char **argv) {
     char program[PATH_MAX] = "";
     char **arguments = calloc((size_t)argc + 2, sizeof(char *));
     if (arguments == NULL || readlink("/proc/self/exe", program, sizeof program - 1) < 0 ||
@@ -138,7 +140,10 @@ static int launch_ranks(int ranks, int argc, char **argv) {
     for (int i = 0; i < argc; i++) {
         arguments[i + 1] = argv[i];
     }
-    int status = run_job(ranks, arguments);
+    ls_launch_opts opts = LS_DEFAULTS(ls_launch_opts);
+    opts.threads = (int)s->threads;
+    opts.bind = !s->no_bind;
+    int status = run_job_with((int)s->ranks, arguments, opts);
     free(arguments);
     return status;
 }
@@ -157,5 +162,5 @@ int command_train(int argc, char **argv) {
         print_error("a launcher has already started these ranks; leave -n out");
         return EXIT_USAGE;
     }
-    return launch_ranks((int)s.ranks, argc, argv);
+    return launch_ranks(&s, argc, argv);
 }

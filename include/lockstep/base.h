@@ -62,7 +62,8 @@ ls_status ls_error_set(ls_status code, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
 /* Prints the pending error, with this process's rank if it has one. Returns an exit status for
- * main: 0 with no error, else 1. The error stays pending. */
+ * main: 0 with no error, else 1. The error stays pending. Of the ranks of one launcher that report
+ * the same cause to its console, only the first prints it. */
 int ls_error_report(FILE *stream);
 
 /* ---- Options ----
@@ -134,7 +135,8 @@ typedef struct ls_shape {
 
 /* ---- The machine ---- */
 
-/* The cores that this process may use: its affinity mask, capped by its cgroup's quota. */
+/* The cores that this process may use: its affinity mask, capped by its cgroup's quota. In a rank
+ * that the launcher bound to a share of the cores, it counts those of the whole job. */
 int ls_cpu_count(void);
 
 LS_END_DECLS

@@ -5,6 +5,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+#include "base/job.h"
 #include "base/text.h"
 
 static _Thread_local ls__error pending;
@@ -93,12 +94,17 @@ int ls_error_report(FILE *stream) {
     if (ls_ok()) {
         return 0;
     }
+    if (!ls__job_claim_report(fileno(stream), pending.message)) {
+        return 1;
+    }
     int rank = atomic_load(&process_rank);
     if (rank >= 0) {
         fprintf(stream, "lockstep: rank %d: %s\n", rank, pending.message);
     } else {
         fprintf(stream, "lockstep: %s\n", pending.message);
     }
+    fflush(stream);
+    ls__job_confirm_report();
     return 1;
 }
 

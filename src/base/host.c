@@ -7,6 +7,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "base/binding.h"
 #include "base/cgroup.h"
 
 #if defined(__x86_64__)
@@ -35,7 +36,7 @@ void ls__host_pause(void) {
 
 int ls_cpu_count(void) {
     cpu_set_t mask;
-    bool known = sched_getaffinity(0, sizeof mask, &mask) == 0;
+    bool known = ls__binding_holds(&mask) || sched_getaffinity(0, sizeof mask, &mask) == 0;
     int cores = known ? CPU_COUNT(&mask) : (int)sysconf(_SC_NPROCESSORS_ONLN);
     double quota = ls__cgroup_limits("").cores;
     if (quota < cores) {

@@ -3,6 +3,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
+#include "base/binding.h"
 #include "base/env.h"
 #include "base/fork.h"
 #include "base/options.h"
@@ -27,6 +28,7 @@ static int default_threads(void) {
 
 ls_status ls_set_threads(int count) {
     if (ls_ok() && ls__option_in_range("set_threads", "the count", count, 0, MAX_THREADS)) {
+        ls__binding_make_room(count);
         atomic_store(&thread_count, count);
     }
     return ls_error_code();
@@ -40,6 +42,7 @@ int ls_threads(void) {
     int count = atomic_load(&thread_count);
     if (count == 0) {
         count = default_threads();
+        ls__binding_make_room(count);
         atomic_store(&thread_count, count);
     }
     return count;
