@@ -129,6 +129,7 @@ static void closed_console_ends_only_ranks_that_have_no_log(void **state) {
     expect_contains(result.err, "was killed by signal 13");
     result = run_command("{ $lockstep run -n 1 --log-dir logs --tee seq 200000; echo $? >status; } "
                          "| head -n 1");
+    assert_string_equal(result.out, "[rank 0] 1\n");
     assert_true(file_holds("status", "0\n"));
     assert_true(file_holds("logs/run_1/attempt_0/0/stdout.log", "\n200000\n"));
     expect_refusal(run_command("$lockstep run -n 1 --tag echo >/dev/full"), 1, "No space left");

@@ -110,6 +110,17 @@ static void cause_that_the_peers_pass_on_is_printed_once(void **state) {
     expect_contains(result.err, "lockstep: rank 1 (pid ");
 }
 
+static void logged_culprit_is_quoted_and_not_its_witness(void **state) {
+    (void)state;
+    command_result result =
+        run_command("$lockstep run -n 2 --failure-grace 100 --log-dir logs "
+                    "sh -c '[ $RANK = 1 ] && export LOCKSTEP_TIMEOUT=x; exec \"%s\"'",
+                    REGRESSION_EXAMPLE);
+    expect_status(&result, 1);
+    expect_contains(result.err, "lockstep: LOCKSTEP_TIMEOUT is \"x\"");
+    expect_contains(result.err, "; rank 1 (pid ");
+}
+
 static void different_causes_and_private_streams_lose_no_report(void **state) {
     (void)state;
     command_result result = run_command(
@@ -184,6 +195,7 @@ int main(void) {
         TEST(rank_that_exits_without_joining_does_not_leave_the_others_waiting),
         TEST(cause_that_every_rank_reports_is_printed_once),
         TEST(cause_that_the_peers_pass_on_is_printed_once),
+        TEST(logged_culprit_is_quoted_and_not_its_witness),
         TEST(different_causes_and_private_streams_lose_no_report),
         TEST(job_restarts_afresh_until_it_succeeds),
         TEST(restarts_run_out_and_mend_no_missing_program),

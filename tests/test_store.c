@@ -381,7 +381,7 @@ static int write_with_room_for(ls_store *store, off_t bytes, void (*handler)(int
     if (child == 0) {
         signal(SIGXFSZ, handler);
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){limit, limit});
-        _exit(ls_store_set(store, "torn", (char[1000]){0}, 1000));
+        _exit((int)ls_store_set(store, "torn", (char[1000]){0}, 1000));
     }
     int status = wait_for_child(child);
     assert_int_equal(stat_of("store").st_size, limit);

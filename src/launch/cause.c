@@ -60,20 +60,26 @@ static void point_to_output(const ls__attempt *attempt, int rank, char fate[FATE
     }
 }
 
+/* The culprit's own last words say more than a peer's account of its absence. */
+static const char *find_reason(const ls__attempt *attempt, int rank) {
+    const char *own = attempt->board->reports[rank].message;
+    if (was_killed(&attempt->ranks[rank])) {
+        return "";
+    }
+    bool is_own_enough = *own != '\0' && attempt->ranks[rank].exit_status != 0;
+    return has_post(attempt) && !is_own_enough ? attempt->board->cause.message : own;
+}
+
 void ls__report_first_cause(const ls__attempt *attempt) {
     const ls__job_board *board = attempt->board;
     int rank = find_culprit(attempt);
-    ls_status code = LS_ERR_PEER;
-    const char *reason = "";
-    if (!was_killed(&attempt->ranks[rank])) {
-        bool is_posted = has_post(attempt);
-        code = is_posted ? board->cause.code : code;
-        reason = is_posted ? board->cause.message : board->reports[rank].message;
-    }
+    bool is_posted = has_post(attempt) && !was_killed(&attempt->ranks[rank]);
+    ls_status code = is_posted ? board->cause.code : LS_ERR_PEER;
+    const char *reason = find_reason(attempt, rank);
     char fate[FATE_BYTES];
     describe_fate(attempt, rank, fate);
     if (ls__job_cause_was_shown(board, attempt->started, reason)) {
-        ls__text_append(fate, sizeof fate, ", for the reason above");
+        ls__text_append(fate, sizeof fate, "; the error is above");
         reason = "";
     }
     point_to_output(attempt, rank, fate);

@@ -104,13 +104,6 @@ bool ls__store_resolve(const char *op, const ls_store *store, const char *key,
     return ls_ok();
 }
 
-bool ls__store_supports(const char *op, const char *callback, bool exists) {
-    if (!exists) {
-        ls_error_set(LS_ERR_UNSUPPORTED, "%s: this store was given no `%s` callback", op, callback);
-    }
-    return exists;
-}
-
 bool ls__store_enter_by(const ls_store *store, double deadline) {
     const ls__store_backend *backend = store->backend;
     return backend->lock == NULL || backend->lock(backend->user, deadline);

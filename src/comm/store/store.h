@@ -49,7 +49,12 @@ ls_store *ls__store_new(const ls__store_backend *backend);
 bool ls__store_resolve(const char *op, const ls_store *store, const char *key, ls__store_key *full);
 
 /* False, with an error, unless `exists`, which says that the backend has the callback. */
-bool ls__store_supports(const char *op, const char *callback, bool exists);
+static inline bool ls__store_supports(const char *op, const char *callback, bool exists) {
+    if (!exists) {
+        ls_error_set(LS_ERR_UNSUPPORTED, "%s: this store was given no `%s` callback", op, callback);
+    }
+    return exists;
+}
 
 /* Takes the backend for this thread, by the store's timeout or by a deadline. False with an error.
  */
