@@ -1,7 +1,8 @@
 /* Collectives between ranks that are all alive. */
 #include "base/clock.h"
 #include "base/dtype.h"
-#include "comm/shm/segment.h"
+
+enum { LS__SLOT_BYTES = 128 * 1024 };
 #include "support/files.h"
 #include "support/ranks.h"
 

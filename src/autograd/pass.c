@@ -7,7 +7,7 @@
 #include "autograd/scheduler.h"
 #include "base/alloc.h"
 #include "base/options.h"
-#include "comm/group.h"
+#include "comm/failure.h"
 #include "tensor/compute.h"
 
 enum { MAX_DEPTH = 64 };

@@ -78,8 +78,8 @@ static void check_size(const ls_group *group, size_t size) {
  * in one turn, so that the regions of two threads cannot come in different orders. */
 static void allocate(ls__request *request, allocation *a, size_t size) {
     ls_group *group = request->group;
-    ls__op *op = &request->op;
-    ls__op_seal(op);
+    ls__comm_op *op = &request->op;
+    ls__comm_op_seal(op);
     ls__execute(group, op, 0);
     if (a == NULL || !ls_ok()) {
         return;
@@ -100,7 +100,7 @@ void *ls_group_alloc(ls_group *group, size_t size) {
         return NULL;
     }
     request.op.call.count = (int64_t)size;
-    if (ls__scope_is_open(group)) {
+    if (ls__coalesce_is_open(group)) {
         request.must_block = true;
         ls__request_submit(&request);
         return NULL;

@@ -40,7 +40,7 @@ static void run_chain(ls_work *work) {
     if (ls_ok()) {
         ls__error_restore(&queue->chain_error);
     }
-    ls__scope_abandon();
+    ls__coalesce_abandon();
 }
 
 /* Returns whether the queue has taken it. If not, with no error, the group is gone. */

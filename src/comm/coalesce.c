@@ -6,7 +6,7 @@
 
 typedef struct scope {
     ls_group *group;
-    ls__op *items;
+    ls__comm_op *items;
     size_t count;
     size_t capacity;
     ls__error refusal;
@@ -14,7 +14,7 @@ typedef struct scope {
 
 static _Thread_local scope *open_scope;
 
-bool ls__scope_is_open(const ls_group *group) {
+bool ls__coalesce_is_open(const ls_group *group) {
     return open_scope != NULL && open_scope->group == group;
 }
 
@@ -31,7 +31,7 @@ ls_status ls_coalesce_begin(ls_group *group) {
     return ls_error_code();
 }
 
-void ls__scope_add(ls__request *request) {
+void ls__coalesce_add(ls__request *request) {
     scope *s = open_scope;
     if (request->must_block) {
         ls_error_set(LS_ERR_STATE, "%s cannot be coalesced", request->name);
@@ -41,11 +41,11 @@ void ls__scope_add(ls__request *request) {
                      "%s: in a scope, give the timeout, weight and work handle to ls_coalesce_end",
                      request->name);
     }
-    ls__op *items = ls_ok() ? ls__grow(s->items, &s->capacity, s->count, sizeof *items) : NULL;
+    ls__comm_op *items = ls_ok() ? ls__grow(s->items, &s->capacity, s->count, sizeof *items) : NULL;
     if (items != NULL) {
         s->items = items;
         items[s->count] = request->op;
-        ls__op_keep(&items[s->count++]);
+        ls__comm_op_keep(&items[s->count++]);
     }
     if (!ls_ok() && s->refusal.code == LS_OK) {
         ls__error_take(&s->refusal);
@@ -54,7 +54,7 @@ void ls__scope_add(ls__request *request) {
 }
 
 /* The items go to `op`. The scope's first error, if it had one, is pending afterwards. */
-static void close_scope(ls__op *op) {
+static void close_scope(ls__comm_op *op) {
     scope *s = open_scope;
     open_scope = NULL;
     op->items = s->items;
@@ -63,17 +63,17 @@ static void close_scope(ls__op *op) {
     free(s);
 }
 
-void ls__scope_abandon(void) {
+void ls__coalesce_abandon(void) {
     if (open_scope != NULL) {
-        ls__op op = {0};
+        ls__comm_op op = {0};
         close_scope(&op);
-        ls__op_release(&op);
+        ls__comm_op_release(&op);
         ls_error_set(LS_ERR_STATE, "a callback left a coalescing scope open");
     }
 }
 
 ls_status ls_coalesce_end(ls_group *group, const ls_call_opts *opts) {
-    bool is_open = ls__scope_is_open(group);
+    bool is_open = ls__coalesce_is_open(group);
     ls__error pending = {LS_OK};
     if (is_open) {
         ls__error_take(&pending);
@@ -91,6 +91,6 @@ ls_status ls_coalesce_end(ls_group *group, const ls_call_opts *opts) {
     if (takes_part) {
         ls__request_submit(&request);
     }
-    ls__op_release(&request.op);
+    ls__comm_op_release(&request.op);
     return ls_error_code();
 }

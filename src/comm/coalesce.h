@@ -4,12 +4,12 @@
 
 #include "comm/request.h"
 
-bool ls__scope_is_open(const ls_group *group);
+bool ls__coalesce_is_open(const ls_group *group);
 
 /* Notes a sealed request for later, or if an error is pending, that the scope is to be refused. */
-void ls__scope_add(ls__request *request);
+void ls__coalesce_add(ls__request *request);
 
 /* Drops a scope that a callback has left open, with an error. */
-void ls__scope_abandon(void);
+void ls__coalesce_abandon(void);
 
 #endif

@@ -8,7 +8,7 @@
 #include "comm/packing.h"
 #include "comm/recorder/dump.h"
 
-static void look_for_nan(const ls__op *op) {
+static void look_for_nan(const ls__comm_op *op) {
     ls_dtype dtype = op->call.dtype;
     bool is_ignored = op->call.reduction == LS_MEAN && op->weight == 0;
     if (!ls__call_kinds[op->call.kind].has_buffer || !ls__dtype_is_float(dtype) || is_ignored) {
@@ -16,7 +16,7 @@ static void look_for_nan(const ls__op *op) {
     }
     bool is_listed = op->sends.layout == LS__LISTED_PIECES;
     for (int rank = 0; rank < (is_listed ? op->ranks : 1) && ls_ok(); rank++) {
-        ls__piece input = is_listed ? ls__op_piece(op, &op->sends, rank) : op->sends.memory;
+        ls__piece input = is_listed ? ls__comm_op_piece(op, &op->sends, rank) : op->sends.memory;
         int64_t count = input.size / (int64_t)ls_dtype_size(dtype);
         for (int64_t i = 0; i < count; i++) {
             if (isnan(ls__load(input.data, dtype, i))) {
@@ -28,15 +28,15 @@ static void look_for_nan(const ls__op *op) {
     }
 }
 
-static ls__outcome refuse(ls__link *link, const ls__op *op, const char *reason) {
-    ls__op refusal = ls__op_internal(op, (ls__side){0}, (ls__side){0});
+static ls__outcome refuse(ls__link *link, const ls__comm_op *op, const char *reason) {
+    ls__comm_op refusal = ls__comm_op_internal(op, (ls__side){0}, (ls__side){0});
     refusal.call.refused = true;
     refusal.print.digest = 0;
     ls__outcome outcome = link->table->run(link, &refusal);
     return outcome == LS__DISAGREED ? ls__explain_mismatch(link, &refusal, reason) : outcome;
 }
 
-static ls__outcome run_checked(ls__link *link, const ls__op *op) {
+static ls__outcome run_checked(ls__link *link, const ls__comm_op *op) {
     ls__outcome outcome = link->table->run(link, op);
     if (outcome == LS__DISAGREED) {
         return ls__explain_mismatch(link, op, "");
@@ -55,16 +55,16 @@ static void report(ls__link *link, ls__outcome outcome) {
     }
 }
 
-void ls__execute(ls_group *group, ls__op *op, uint64_t record) {
+void ls__execute(ls_group *group, ls__comm_op *op, uint64_t record) {
     static const ls__record_state states[] = {
         [LS__DONE] = LS__COMPLETED, [LS__DISAGREED] = LS__MISMATCHED, [LS__FAILED] = LS__ABANDONED};
     if (op->call.kind != LS__JOIN) {
         op->call.sequence = ++group->collectives;
     }
     if (record == 0) {
-        record = ls__record_call(&group->roster, &op->call, op->timeout, LS__STARTED);
+        record = ls__recorder_add(&group->roster, &op->call, op->timeout, LS__STARTED);
     } else {
-        ls__record_start(record, op->call.sequence);
+        ls__recorder_start(record, op->call.sequence);
     }
     if (group->roster.debug == LS_DEBUG_DETAIL && ls_ok()) {
         look_for_nan(op);
@@ -79,7 +79,7 @@ void ls__execute(ls_group *group, ls__op *op, uint64_t record) {
     }
     ls__link *link = group->link;
     ls__outcome outcome = own.code == LS_OK ? run_checked(link, op) : refuse(link, op, own.message);
-    ls__record_end(record, states[outcome]);
+    ls__recorder_end(record, states[outcome]);
     report(link, outcome);
     ls__error_restore(&own);
 }

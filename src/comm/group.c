@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/fork.h"
+#include "comm/failure.h"
 #include "comm/identity.h"
 #include "comm/mail/mail.h"
 #include "comm/recorder/neighbours.h"
@@ -67,8 +68,8 @@ static void note_event(const ls_group *group, const char *event) {
     const ls__roster *roster = &group->roster;
     if (roster->debug >= LS_DEBUG_INFO) {
         ls__rank_set ranks = ls__roster_job_ranks(roster);
-        ls__note("rank %d %s group \"%s\" (%s, on %s)", ls__job_rank(roster, roster->rank), event,
-                 roster->name, ls__ranks_phrase(&ranks).text, group->link->name);
+        ls__note("rank %d %s group \"%s\" (%s, on %s)", ls__rank_in_job(roster, roster->rank),
+                 event, roster->name, ls__ranks_phrase(&ranks).text, group->link->name);
     }
 }
 

@@ -39,7 +39,4 @@ bool ls__group_is_inherited(const ls_group *group);
  * none if it is no member. An error that was pending goes to all of the process's groups. */
 bool ls__group_enter(const char *op, const ls_group *group);
 
-/* If an error is pending, makes every group of this process fail with it. */
-void ls__groups_tell_failure(void);
-
 #endif

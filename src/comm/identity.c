@@ -63,7 +63,7 @@ static void judge_crowding(const identity *all, const identity *self, int size) 
 static void learn_members(ls__roster *roster, identity *all) {
     const identity *self = &all[roster->rank];
     for (int rank = 0; rank < roster->size; rank++) {
-        ls__member *member = &roster->members[rank];
+        ls__roster_entry *member = &roster->members[rank];
         member->pid = all[rank].head.pid;
         member->is_near = all[rank].pid_space == self->pid_space;
         snprintf(member->host, sizeof member->host, "%.63s", all[rank].head.host);
@@ -78,12 +78,12 @@ static void learn_members(ls__roster *roster, identity *all) {
 
 /* The label makes ranks of different releases, or with different names or lists, refuse each other.
  */
-static ls__op joining_call(const ls__roster *roster) {
-    ls__op op = {.call.kind = LS__JOIN,
-                 .weight = 1,
-                 .timeout = roster->timeout,
-                 .rank = roster->rank,
-                 .ranks = roster->size};
+static ls__comm_op joining_call(const ls__roster *roster) {
+    ls__comm_op op = {.call.kind = LS__JOIN,
+                      .weight = 1,
+                      .timeout = roster->timeout,
+                      .rank = roster->rank,
+                      .ranks = roster->size};
     ls__rank_set ranks = ls__roster_job_ranks(roster);
     char label[256];
     snprintf(label, sizeof label, "%s, %s, Lockstep " LS_VERSION, roster->name,
@@ -94,7 +94,7 @@ static ls__op joining_call(const ls__roster *roster) {
 
 bool ls__group_introduce(ls_group *group) {
     ls__roster *roster = &group->roster;
-    ls__op op = joining_call(roster);
+    ls__comm_op op = joining_call(roster);
     identity *all = NULL;
     if (roster->members[0].pid == 0) {
         all = ls__alloc((size_t)roster->size, sizeof *all);
@@ -104,7 +104,7 @@ bool ls__group_introduce(ls_group *group) {
         op.sends = ls__same_piece(&all[roster->rank], sizeof *all);
         op.receives = ls__cut_pieces(all, (size_t)roster->size * sizeof *all, sizeof *all);
     }
-    ls__op_seal(&op);
+    ls__comm_op_seal(&op);
     ls__execute(group, &op, 0);
     if (all != NULL && ls_ok()) {
         learn_members(roster, all);

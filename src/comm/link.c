@@ -22,7 +22,7 @@ void ls__link_release(ls__link *link) {
     free((void *)link->reducer.inputs);
 }
 
-ls__print ls__link_print(const ls__op *op) {
+ls__print ls__link_print(const ls__comm_op *op) {
     ls__print print = op->print;
     if (print.digest != 0) {
         print.digest = ls__mix(print.digest, op->call.sequence) | 1;
@@ -30,7 +30,7 @@ ls__print ls__link_print(const ls__op *op) {
     return print;
 }
 
-bool ls__link_agrees(ls__link *link, const ls__op *op, int64_t *longest) {
+bool ls__link_agrees(ls__link *link, const ls__comm_op *op, int64_t *longest) {
     const ls__print *prints = link->prints;
     bool agreed = prints[0].digest != 0;
     uint64_t balance = 0;
@@ -50,7 +50,7 @@ bool ls__link_agrees(ls__link *link, const ls__op *op, int64_t *longest) {
 }
 
 bool ls__link_rank_has_exited(const ls__link *link, int rank) {
-    int job_rank = ls__job_rank(link->roster, rank);
+    int job_rank = ls__rank_in_job(link->roster, rank);
     return link->roster->has_job_ranks && job_rank < LS__MAX_LOCAL_RANKS &&
            ls__job_rank_has_exited(job_rank);
 }
@@ -62,7 +62,7 @@ void ls__link_fail(ls__link *link, const ls__failure *failure) {
     }
     /* Before the peers hear of it, or the launcher might get one of their echoes first. */
     if (roster->size > 1) {
-        ls__job_post_failure(ls__job_rank(roster, failure->culprit), failure->error.code,
+        ls__job_post_failure(ls__rank_in_job(roster, failure->culprit), failure->error.code,
                              failure->error.message);
     }
     if (link->table->fail(link, failure)) {
@@ -80,7 +80,7 @@ void ls__link_abort(ls__link *link, const char *reason) {
     const ls__roster *roster = link->roster;
     ls__failure failure = {.error.code = LS_ERR_PEER, .culprit = roster->rank};
     snprintf(failure.error.message, sizeof failure.error.message, "rank %d failed: %s",
-             ls__job_rank(roster, roster->rank), reason);
+             ls__rank_in_job(roster, roster->rank), reason);
     ls__link_fail(link, &failure);
     dump_once(link, link->table->failure(link, LS__NOTICE_LANE));
 }

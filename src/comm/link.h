@@ -45,7 +45,7 @@ typedef struct ls__parentage {
 } ls__parentage;
 
 typedef struct ls__link_table {
-    ls__outcome (*run)(ls__link *self, const ls__op *op);
+    ls__outcome (*run)(ls__link *self, const ls__comm_op *op);
 
     /* Moves a transfer on, and returns whether it is done. One thread at a time on a lane. */
     bool (*advance)(ls__link *self, ls_transfer *transfer);
@@ -98,11 +98,11 @@ static inline void ls__link_count(ls__link *link, ls__lane lane, int64_t bytes) 
 }
 
 /* This rank's print, as it is sent. */
-ls__print ls__link_print(const ls__op *op);
+ls__print ls__link_print(const ls__comm_op *op);
 
 /* Judges link->prints. If all agree, plans link->reducer and gives the longest piece of any rank.
  */
-bool ls__link_agrees(ls__link *link, const ls__op *op, int64_t *longest);
+bool ls__link_agrees(ls__link *link, const ls__comm_op *op, int64_t *longest);
 
 /* Whether the launcher has seen that member end. */
 bool ls__link_rank_has_exited(const ls__link *link, int rank);

@@ -29,12 +29,12 @@ typedef struct inquiry {
     char text[LS__MESSAGE_BYTES];
 } inquiry;
 
-static bool run_internal(inquiry *q, const ls__op *cause, ls__side sends, ls__side receives) {
-    ls__op op = ls__op_internal(cause, sends, receives);
+static bool run_internal(inquiry *q, const ls__comm_op *cause, ls__side sends, ls__side receives) {
+    ls__comm_op op = ls__comm_op_internal(cause, sends, receives);
     return q->link->table->run(q->link, &op) == LS__DONE;
 }
 
-static bool exchange_statements(inquiry *q, const ls__op *op) {
+static bool exchange_statements(inquiry *q, const ls__comm_op *op) {
     const size_t size = sizeof(statement);
     if (!run_internal(q, op, ls__same_piece(&q->statements[op->rank], size),
                       ls__cut_pieces(q->statements, (size_t)q->ranks * size, size))) {
@@ -46,7 +46,7 @@ static bool exchange_statements(inquiry *q, const ls__op *op) {
     return true;
 }
 
-static bool state_call(inquiry *q, const ls__op *op, const char *reason) {
+static bool state_call(inquiry *q, const ls__comm_op *op, const char *reason) {
     statement *own = &q->statements[op->rank];
     *own = (statement){op->call};
     snprintf(own->reason, sizeof own->reason, "%s", reason);
@@ -120,7 +120,7 @@ static void tabulate_calls(inquiry *q) {
             if (agree(row, other) && strcmp(row->call.site, other->call.site) == 0 &&
                 strncmp(row->reason, other->reason, sizeof row->reason) == 0) {
                 ls__rank_set_add(&done, rank);
-                ls__rank_set_add(&job_ranks, ls__job_rank(q->link->roster, rank));
+                ls__rank_set_add(&job_ranks, ls__rank_in_job(q->link->roster, rank));
             }
         }
         append_row(q, &job_ranks, row, usual);
@@ -131,12 +131,12 @@ static void tabulate_calls(inquiry *q) {
 }
 
 /* Each rank tells each other what it sends, and then tells all what it did not expect. */
-static bool state_misfits(inquiry *q, const ls__op *op) {
+static bool state_misfits(inquiry *q, const ls__comm_op *op) {
     const size_t size = (size_t)q->ranks * sizeof(ls_shape);
     ls_shape *sent = q->shapes;
     ls_shape *offered = q->shapes + q->ranks;
     for (int rank = 0; rank < q->ranks; rank++) {
-        sent[rank] = *ls__op_shape(op, &op->sends, rank);
+        sent[rank] = *ls__comm_op_shape(op, &op->sends, rank);
     }
     if (!run_internal(q, op, ls__cut_pieces(sent, size, sizeof *sent),
                       ls__cut_pieces(offered, size, sizeof *offered))) {
@@ -144,7 +144,7 @@ static bool state_misfits(inquiry *q, const ls__op *op) {
     }
     statement *own = &q->statements[op->rank];
     for (int rank = 0; rank < q->ranks; rank++) {
-        const ls_shape *expected = ls__op_shape(op, &op->receives, rank);
+        const ls_shape *expected = ls__comm_op_shape(op, &op->receives, rank);
         if (ls__side_has(&op->receives, rank) && !ls__shape_equal(&offered[rank], expected) &&
             own->misfits++ == 0) {
             own->sender = rank;
@@ -167,8 +167,8 @@ static void tabulate_misfits(inquiry *q) {
         if (is_shown) {
             ls__text_append(q->text, sizeof q->text,
                             "\n  rank %d sends %s to rank %d, which expects %s  <- different shape",
-                            ls__job_rank(roster, s->sender), ls__shape_phrase(&s->sent).text,
-                            ls__job_rank(roster, rank), ls__shape_phrase(&s->expected).text);
+                            ls__rank_in_job(roster, s->sender), ls__shape_phrase(&s->sent).text,
+                            ls__rank_in_job(roster, rank), ls__shape_phrase(&s->expected).text);
         }
     }
     if (left_out > 0) {
@@ -178,9 +178,9 @@ static void tabulate_misfits(inquiry *q) {
 }
 
 /* The ranks have scopes of equal length. Checks the items one by one, with no payload. */
-static const ls__op *find_odd_item(inquiry *q, const ls__op *scope) {
+static const ls__comm_op *find_odd_item(inquiry *q, const ls__comm_op *scope) {
     for (int64_t i = 0; i < scope->call.count; i++) {
-        ls__op probe = ls__op_internal(scope, (ls__side){0}, (ls__side){0});
+        ls__comm_op probe = ls__comm_op_internal(scope, (ls__side){0}, (ls__side){0});
         probe.print.digest = scope->items[i].print.digest;
         probe.print.balance = scope->items[i].print.balance;
         ls__outcome outcome = q->link->table->run(q->link, &probe);
@@ -191,7 +191,7 @@ static const ls__op *find_odd_item(inquiry *q, const ls__op *scope) {
     return NULL;
 }
 
-static bool inquire(inquiry *q, const ls__op *op, const char *reason) {
+static bool inquire(inquiry *q, const ls__comm_op *op, const char *reason) {
     snprintf(q->text, HEADLINE_BYTES, "the ranks of group \"%s\" disagree on call %" PRIu64,
              q->link->roster->name, op->call.sequence);
     if (op->call.kind == LS__JOIN) {
@@ -200,9 +200,9 @@ static bool inquire(inquiry *q, const ls__op *op, const char *reason) {
     if (!state_call(q, op, reason)) {
         return false;
     }
-    ls__op item;
+    ls__comm_op item;
     if (all_calls_agree(q) && op->items != NULL) {
-        const ls__op *odd = find_odd_item(q, op);
+        const ls__comm_op *odd = find_odd_item(q, op);
         if (odd == NULL) {
             return false;
         }
@@ -227,7 +227,7 @@ static bool inquire(inquiry *q, const ls__op *op, const char *reason) {
     return true;
 }
 
-ls__outcome ls__explain_mismatch(ls__link *link, const ls__op *op, const char *reason) {
+ls__outcome ls__explain_mismatch(ls__link *link, const ls__comm_op *op, const char *reason) {
     inquiry q = {link, op->ranks};
     q.statements = ls__alloc((size_t)op->ranks, sizeof *q.statements);
     q.shapes = ls__alloc(2 * (size_t)op->ranks, sizeof *q.shapes);

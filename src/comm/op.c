@@ -15,7 +15,7 @@ bool ls__side_has(const ls__side *side, int rank) {
     return side->layout == LS__ONE_PIECE ? rank == side->rank : side->layout != LS__NO_PIECES;
 }
 
-ls__piece ls__op_piece(const ls__op *op, const ls__side *side, int rank) {
+ls__piece ls__comm_op_piece(const ls__comm_op *op, const ls__side *side, int rank) {
     if (side->layout == LS__LISTED_PIECES) {
         return ls__piece_of(&side->list[rank]);
     }
@@ -31,17 +31,18 @@ ls__piece ls__op_piece(const ls__op *op, const ls__side *side, int rank) {
     return (ls__piece){side->memory.data + start, end - start};
 }
 
-const ls_shape *ls__op_shape(const ls__op *op, const ls__side *side, int rank) {
+const ls_shape *ls__comm_op_shape(const ls__comm_op *op, const ls__side *side, int rank) {
     return side->layout == LS__LISTED_PIECES ? &side->list[rank].shape : &op->call.shape;
 }
 
-static int64_t longest_piece(const ls__op *op, const ls__side *side) {
+static int64_t longest_piece(const ls__comm_op *op, const ls__side *side) {
     if (side->layout != LS__LISTED_PIECES) {
-        return side->layout == LS__CUT_PIECES ? ls__op_piece(op, side, 0).size : side->memory.size;
+        return side->layout == LS__CUT_PIECES ? ls__comm_op_piece(op, side, 0).size
+                                              : side->memory.size;
     }
     int64_t longest = 0;
     for (int rank = 0; rank < op->ranks; rank++) {
-        longest = ls__max(longest, ls__op_piece(op, side, rank).size);
+        longest = ls__max(longest, ls__comm_op_piece(op, side, rank).size);
     }
     return longest;
 }
@@ -52,20 +53,20 @@ static uint64_t pair_hash(int sender, int receiver, const ls_shape *shape) {
     return ls__mix(ls__mix(ls__mix_shape(pair, shape), 0), 0);
 }
 
-static uint64_t balance_of(const ls__op *op) {
+static uint64_t balance_of(const ls__comm_op *op) {
     uint64_t balance = 0;
     for (int peer = 0; peer < op->ranks; peer++) {
         if (ls__side_has(&op->sends, peer)) {
-            balance += pair_hash(op->rank, peer, ls__op_shape(op, &op->sends, peer));
+            balance += pair_hash(op->rank, peer, ls__comm_op_shape(op, &op->sends, peer));
         }
         if (ls__side_has(&op->receives, peer)) {
-            balance -= pair_hash(peer, op->rank, ls__op_shape(op, &op->receives, peer));
+            balance -= pair_hash(peer, op->rank, ls__comm_op_shape(op, &op->receives, peer));
         }
     }
     return balance;
 }
 
-void ls__op_seal(ls__op *op) {
+void ls__comm_op_seal(ls__comm_op *op) {
     ls__print *print = &op->print;
     *print = (ls__print){ls__call_digest(&op->call), .weight = op->weight};
     print->longest = ls__max(longest_piece(op, &op->sends), longest_piece(op, &op->receives));
@@ -80,27 +81,27 @@ void ls__op_seal(ls__op *op) {
     print->digest |= 1;
 }
 
-ls__op ls__op_internal(const ls__op *cause, ls__side sends, ls__side receives) {
-    ls__op op = {cause->call,
-                 sends,
-                 receives,
-                 .fans_out = sends.layout == LS__CUT_PIECES,
-                 .weight = 1,
-                 .timeout = cause->timeout,
-                 .rank = cause->rank,
-                 .ranks = cause->ranks};
+ls__comm_op ls__comm_op_internal(const ls__comm_op *cause, ls__side sends, ls__side receives) {
+    ls__comm_op op = {cause->call,
+                      sends,
+                      receives,
+                      .fans_out = sends.layout == LS__CUT_PIECES,
+                      .weight = 1,
+                      .timeout = cause->timeout,
+                      .rank = cause->rank,
+                      .ranks = cause->ranks};
     op.print.digest = 1;
     op.print.weight = 1;
     op.print.longest = ls__max(longest_piece(&op, &sends), longest_piece(&op, &receives));
     return op;
 }
 
-ls__op ls__op_share_out(const ls__op *all_reduce) {
-    ls__op op = *all_reduce;
+ls__comm_op ls__comm_op_share_out(const ls__comm_op *all_reduce) {
+    ls__comm_op op = *all_reduce;
     op.fans_out = true;
     op.sends.layout = LS__CUT_PIECES;
     op.sends.grain = (int)ls_dtype_size(op.call.dtype);
-    op.receives.memory = ls__op_piece(&op, &op.sends, op.rank);
+    op.receives.memory = ls__comm_op_piece(&op, &op.sends, op.rank);
     op.print.longest = longest_piece(&op, &op.sends);
     return op;
 }
@@ -115,18 +116,18 @@ static void keep_list(ls__side *side, int ranks) {
     }
 }
 
-bool ls__op_keep(ls__op *op) {
+bool ls__comm_op_keep(ls__comm_op *op) {
     keep_list(&op->sends, op->ranks);
     keep_list(&op->receives, op->ranks);
     return ls_ok();
 }
 
-static void free_lists(const ls__op *op) {
+static void free_lists(const ls__comm_op *op) {
     free((void *)op->sends.list);
     free((void *)op->receives.list);
 }
 
-void ls__op_release(ls__op *op) {
+void ls__comm_op_release(ls__comm_op *op) {
     free_lists(op);
     for (int64_t i = 0; op->items != NULL && i < op->call.count; i++) {
         free_lists(&op->items[i]);

@@ -11,17 +11,17 @@ typedef struct ls__piece {
     int64_t size; /* bytes */
 } ls__piece;
 
-typedef enum ls__layout {
+typedef enum ls__side_layout {
     LS__NO_PIECES,
     LS__SAME_PIECE, /* all of the memory, for every rank */
     LS__ONE_PIECE,  /* all of the memory, for one rank */
     LS__CUT_PIECES, /* the memory, cut into runs of elements that differ by at most one */
     LS__LISTED_PIECES
-} ls__layout;
+} ls__side_layout;
 
 /* What this rank sends to each rank, itself included, or where it receives from each. */
 typedef struct ls__side {
-    ls__layout layout;
+    ls__side_layout layout;
     int rank;  /* that has the one piece */
     int grain; /* bytes of an element, where the memory is cut */
     ls__piece memory;
@@ -39,7 +39,7 @@ typedef struct ls__print {
     int64_t place;   /* for the link's own use */
 } ls__print;
 
-typedef struct ls__op {
+typedef struct ls__comm_op {
     ls__call call;
     ls__side sends;
     ls__side receives;
@@ -51,8 +51,8 @@ typedef struct ls__op {
     int rank;
     int ranks;
     ls__print print;
-    struct ls__op *items; /* call.count of them, in a coalescing scope */
-} ls__op;
+    struct ls__comm_op *items; /* call.count of them, in a coalescing scope */
+} ls__comm_op;
 
 static inline ls__piece ls__piece_of(const ls_buffer *buffer) {
     return (ls__piece){buffer->data,
@@ -60,7 +60,7 @@ static inline ls__piece ls__piece_of(const ls_buffer *buffer) {
 }
 
 /* The `index`th run of `width` bytes in a piece, which is short or empty at the piece's end. */
-static inline ls__piece ls__window(ls__piece piece, int64_t index, int64_t width) {
+static inline ls__piece ls__piece_window(ls__piece piece, int64_t index, int64_t width) {
     int64_t start = index * width;
     if (start >= piece.size) {
         return (ls__piece){NULL, 0};
@@ -82,27 +82,27 @@ void ls__piece_fill(ls__piece to, const void *from);
 bool ls__side_has(const ls__side *side, int rank);
 
 /* Empty if the side has none for that rank. */
-ls__piece ls__op_piece(const ls__op *op, const ls__side *side, int rank);
-const ls_shape *ls__op_shape(const ls__op *op, const ls__side *side, int rank);
+ls__piece ls__comm_op_piece(const ls__comm_op *op, const ls__side *side, int rank);
+const ls_shape *ls__comm_op_shape(const ls__comm_op *op, const ls__side *side, int rank);
 
 /* Fills op->print from the rest. The items of a scope must have been sealed. */
-void ls__op_seal(ls__op *op);
+void ls__comm_op_seal(ls__comm_op *op);
 
 /* An exchange of the library's own on behalf of `cause`, whose name and deadline it bears. */
-ls__op ls__op_internal(const ls__op *cause, ls__side sends, ls__side receives);
+ls__comm_op ls__comm_op_internal(const ls__comm_op *cause, ls__side sends, ls__side receives);
 
-static inline bool ls__op_is_all_reduce(const ls__op *op) {
+static inline bool ls__comm_op_is_all_reduce(const ls__comm_op *op) {
     return op->reduces && op->sends.layout == LS__SAME_PIECE;
 }
 
 /* The first half of an all-reduce: rank r reduces share r of the buffer, in place. */
-ls__op ls__op_share_out(const ls__op *all_reduce);
+ls__comm_op ls__comm_op_share_out(const ls__comm_op *all_reduce);
 
 /* Replaces the caller's lists with copies, for an op that runs later. Release it even on failure.
  */
-bool ls__op_keep(ls__op *op);
+bool ls__comm_op_keep(ls__comm_op *op);
 
 /* Frees those copies, and the items. */
-void ls__op_release(ls__op *op);
+void ls__comm_op_release(ls__comm_op *op);
 
 #endif

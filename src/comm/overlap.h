@@ -4,6 +4,6 @@
 
 #include "comm/op.h"
 
-bool ls__overlap_check(const char *name, const ls__op *op);
+bool ls__overlap_check(const char *name, const ls__comm_op *op);
 
 #endif

@@ -5,6 +5,6 @@
 #include "comm/link.h"
 
 /* Runs the items of a scope on which the ranks have agreed. */
-ls__outcome ls__run_items(ls__link *link, const ls__op *scope);
+ls__outcome ls__run_items(ls__link *link, const ls__comm_op *scope);
 
 #endif

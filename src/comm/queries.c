@@ -26,7 +26,7 @@ int ls_group_job_rank(const ls_group *group, int rank) {
                      group->roster.name, rank);
         return -1;
     }
-    return ls__job_rank(&group->roster, rank);
+    return ls__rank_in_job(&group->roster, rank);
 }
 
 int ls_group_rank_of(const ls_group *group, int job_rank) {
@@ -34,7 +34,7 @@ int ls_group_rank_of(const ls_group *group, int job_rank) {
         return -1;
     }
     for (int rank = 0; rank < group->roster.size; rank++) {
-        if (ls__job_rank(&group->roster, rank) == job_rank) {
+        if (ls__rank_in_job(&group->roster, rank) == job_rank) {
             return rank;
         }
     }

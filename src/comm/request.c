@@ -31,7 +31,7 @@ static ls_work **handle_in(const ls_call_opts *opts) {
 }
 
 static void read_options(ls__request *request, const ls_call_opts *given, const void *caller) {
-    ls__op *op = &request->op;
+    ls__comm_op *op = &request->op;
     ls_call_opts opts = LS_DEFAULTS(ls_call_opts);
     opts.file = NULL;
     if (given != NULL && ls__options_read(request->name, &opts, given)) {
@@ -71,7 +71,7 @@ bool ls__request_begin(ls__request *request, ls_group *group, ls__call_kind kind
         *work = NULL;
     }
     /* An error in a scope refuses the scope, and is no news for the other groups. */
-    if (!ls_ok() && ls__scope_is_open(group)) {
+    if (!ls_ok() && ls__coalesce_is_open(group)) {
         return false;
     }
     if (!ls__group_enter(traits->name, group)) {
@@ -81,7 +81,7 @@ bool ls__request_begin(ls__request *request, ls_group *group, ls__call_kind kind
         return false;
     }
     *request = (ls__request){traits->name, group, work};
-    ls__op *op = &request->op;
+    ls__comm_op *op = &request->op;
     op->call.kind = kind;
     op->call.scale = 1;
     op->fans_out = traits->fans_out;
@@ -99,7 +99,7 @@ static void drop_out(ls_group *group) {
     ls_group_abort(group, ls_error_message());
 }
 
-static void run_here(ls_group *group, ls__op *op) {
+static void run_here(ls_group *group, ls__comm_op *op) {
     if (!ls__queue_take_turn(group->calls)) {
         drop_out(group);
         return;
@@ -111,7 +111,7 @@ static void run_here(ls_group *group, ls__op *op) {
 static void run_queued(ls_work *work) {
     ls__error_restore(&work->error);
     ls__execute(work->queue->group, &work->op, work->record);
-    ls__op_release(&work->op);
+    ls__comm_op_release(&work->op);
 }
 
 /* A refused call is queued too, with its error, since the caller must not wait for the peers. */
@@ -125,11 +125,12 @@ static void run_later(ls__request *request) {
     work->run = run_queued;
     work->op = request->op;
     request->op.items = NULL;
-    if (!ls__op_keep(&work->op)) {
+    if (!ls__comm_op_keep(&work->op)) {
         ls__error_take(&work->error);
         ls__error_restore(&work->error);
     }
-    work->record = ls__record_call(&group->roster, &work->op.call, work->op.timeout, LS__SCHEDULED);
+    work->record =
+        ls__recorder_add(&group->roster, &work->op.call, work->op.timeout, LS__SCHEDULED);
     if (!ls__queue_push(work)) {
         drop_out(group);
     }
@@ -147,13 +148,13 @@ ls_status ls__request_submit(ls__request *request) {
         ls_error_set(LS_ERR_ARGUMENT, "%s cannot be asynchronous", request->name);
     }
     if (ls_ok()) {
-        ls__op_seal(&request->op);
+        ls__comm_op_seal(&request->op);
     } else {
         request->op.sends = (ls__side){0};
         request->op.receives = (ls__side){0};
     }
-    if (ls__scope_is_open(group)) {
-        ls__scope_add(request);
+    if (ls__coalesce_is_open(group)) {
+        ls__coalesce_add(request);
     } else if (request->work == NULL) {
         run_here(group, &request->op);
     } else if (!ls__queue_is_current(group->calls)) {

@@ -9,7 +9,7 @@ typedef struct ls__request {
     ls_group *group;
     ls_work **work;
     bool must_block; /* it can be neither asynchronous nor coalesced */
-    ls__op op;
+    ls__comm_op op;
 } ls__request;
 
 /* Reads the options. `caller` is the public function's return address.

@@ -41,7 +41,7 @@ ls__phrase ls__ranks_phrase(const ls__rank_set *set) {
 ls__rank_set ls__roster_job_ranks(const ls__roster *roster) {
     ls__rank_set set = {{0}};
     for (int rank = 0; rank < roster->size; rank++) {
-        ls__rank_set_add(&set, ls__job_rank(roster, rank));
+        ls__rank_set_add(&set, ls__rank_in_job(roster, rank));
     }
     return set;
 }
@@ -78,7 +78,7 @@ static void number_members(ls__roster *roster, const char *op, const int *job_ra
             ls_error_set(LS_ERR_ARGUMENT, "%s: job_ranks has %d twice", op, job_rank);
         }
         ls__rank_set_add(&seen, job_rank);
-        roster->members[rank] = (ls__member){.job_rank = job_rank, .first_rank = rank};
+        roster->members[rank] = (ls__roster_entry){.job_rank = job_rank, .first_rank = rank};
     }
 }
 

@@ -12,13 +12,13 @@
 
 enum { LS__NAME_BYTES = 64 };
 
-typedef struct ls__member {
+typedef struct ls__roster_entry {
     int job_rank;
     int first_rank; /* in the group that this one descends from */
     int pid;        /* 0 until the ranks have met */
     bool is_near;   /* on this host, and its pid means the same here */
     char host[LS__NAME_BYTES];
-} ls__member;
+} ls__roster_entry;
 
 typedef struct ls__roster {
     int rank;
@@ -29,7 +29,7 @@ typedef struct ls__roster {
     double note_every; /* seconds; 0 for never, negative if left to the default */
     ls_debug_level debug;
     char name[LS__NAME_BYTES];
-    ls__member *members;
+    ls__roster_entry *members;
 } ls__roster;
 
 /* Some of the ranks of a group or job. */
@@ -48,7 +48,7 @@ static inline bool ls__rank_set_has(const ls__rank_set *set, int rank) {
 /* "rank 3" or "ranks 0-2, 5". A list that is too long ends in "...". */
 ls__phrase ls__ranks_phrase(const ls__rank_set *set);
 
-static inline int ls__job_rank(const ls__roster *roster, int rank) {
+static inline int ls__rank_in_job(const ls__roster *roster, int rank) {
     return roster->members[rank].job_rank;
 }
 

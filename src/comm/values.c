@@ -29,7 +29,7 @@ static bool begin(const char *op, ls_group *group, ls_value *outputs, int count,
         return false;
     }
     ls_call_opts opts = LS_DEFAULTS(ls_call_opts);
-    if (ls__options_read(op, &opts, given) && (opts.work != NULL || ls__scope_is_open(group))) {
+    if (ls__options_read(op, &opts, given) && (opts.work != NULL || ls__coalesce_is_open(group))) {
         ls_error_set(LS_ERR_ARGUMENT, "%s can be neither asynchronous nor coalesced", op);
     }
     if (count > 0) {

@@ -35,7 +35,7 @@ ls_work *ls__work_new(ls__queue *queue) {
 
 void ls__work_release(ls_work *work) {
     if (work != NULL && atomic_fetch_sub(&work->references, 1) == 1) {
-        ls__op_release(&work->op);
+        ls__comm_op_release(&work->op);
         ls__queue_release(work->queue);
         free(work);
     }
@@ -71,7 +71,7 @@ static void fail_group(ls_work *work, ls_status code, const char *reason) {
     if (!atomic_load(&work->is_done) && group != NULL && group->link != NULL) {
         ls__failure failure = {.error.code = code, .culprit = group->roster.rank};
         snprintf(failure.error.message, sizeof failure.error.message, "rank %d failed: %s",
-                 ls__job_rank(&group->roster, group->roster.rank), reason);
+                 ls__rank_in_job(&group->roster, group->roster.rank), reason);
         ls__link_fail(group->link, &failure);
     }
     pthread_mutex_unlock(&queue->lock);

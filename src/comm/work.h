@@ -44,7 +44,7 @@ struct ls_work {
 
     /* What the queue's thread does with it. If NULL, it hands the turn to the work's waiter. */
     void (*run)(ls_work *work);
-    ls__op op;
+    ls__comm_op op;
     uint64_t record;
     ls_work *parent;
     ls_work_callback callback;

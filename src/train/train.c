@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/host.h"
 #include "base/job.h"
-#include "comm/group.h"
+#include "comm/failure.h"
 #include "optim/clip.h"
 #include "tensor/dict.h"
 #include "train/outputs.h"

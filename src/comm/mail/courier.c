@@ -61,17 +61,17 @@ static void finish_batch(ls__mail *mail, ls__batch *batch) {
     ls__link *link = mail->group->link;
     ls__watch_end(&batch->watch);
     if (batch->unfinished > 0) {
-        ls__record_end(batch->record, LS__ABANDONED);
+        ls__recorder_end(batch->record, LS__ABANDONED);
         ls__error pending;
         ls__error_take(&pending);
         ls__link_report(link);
         ls__error_take(&batch->error);
         ls__error_restore(&pending);
     } else if (batch->error.code == LS_ERR_MISMATCH) {
-        ls__record_end(batch->record, LS__MISMATCHED);
+        ls__recorder_end(batch->record, LS__MISMATCHED);
         ls__dump_after_error(link->roster, &batch->error);
     } else {
-        ls__record_end(batch->record, batch->error.code == LS_OK ? LS__COMPLETED : LS__ABANDONED);
+        ls__recorder_end(batch->record, batch->error.code == LS_OK ? LS__COMPLETED : LS__ABANDONED);
     }
     ls_work *work = batch->work;
     if (work != NULL) {
@@ -202,7 +202,7 @@ static void open_batch(ls__mail *mail, ls__batch *batch) {
     ls_group *group = mail->group;
     batch->call.sequence = ++group->messages;
     batch->record =
-        ls__record_call(&group->roster, &batch->call, batch->watch.timeout, LS__STARTED);
+        ls__recorder_add(&group->roster, &batch->call, batch->watch.timeout, LS__STARTED);
     batch->watch = (ls__watch){group->link,   LS__MAIL_LANE, &batch->call, batch->watch.timeout,
                                LS__NEEDS_ALL, is_awaited,    batch,        .since = ls__now()};
     batch->unfinished = batch->count;

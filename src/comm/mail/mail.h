@@ -26,12 +26,12 @@ typedef struct ls__message ls__message;
 typedef struct ls__batch ls__batch;
 
 /* A letter on its way out, and the bytes behind it. */
-typedef struct ls__parcel {
+typedef struct ls__envelope {
     ls__letter letter;
     ls__piece bytes;
     ls__message *message;
-    struct ls__parcel *next;
-} ls__parcel;
+    struct ls__envelope *next;
+} ls__envelope;
 
 struct ls__message {
     ls__batch *batch;
@@ -41,7 +41,7 @@ struct ls__message {
     uint64_t id;
     bool is_matched;
     int duties; /* letters to send or get, and bytes to move, before it is done */
-    ls__parcel parcels[2];
+    ls__envelope envelopes[2];
     ls__message *next;
 };
 
@@ -68,8 +68,8 @@ typedef struct ls__offer {
 
 /* The traffic with one peer. */
 typedef struct ls__route {
-    ls__parcel *first;
-    ls__parcel *last;
+    ls__envelope *first;
+    ls__envelope *last;
     ls__flow outgoing;
     bool is_past_letter;
 

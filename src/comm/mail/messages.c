@@ -26,8 +26,9 @@ static void describe(const ls__request *r, ls__message *message, const ls_messag
     message->call.dtype = given->buffer.dtype;
     message->call.shape = given->buffer.shape;
     message->call.tag = given->tag;
-    message->call.root =
-        given->peer == LS_ANY_SOURCE ? LS_ANY_SOURCE : ls__job_rank(&r->group->roster, given->peer);
+    message->call.root = given->peer == LS_ANY_SOURCE
+                             ? LS_ANY_SOURCE
+                             : ls__rank_in_job(&r->group->roster, given->peer);
 }
 
 static ls__batch *new_batch(const ls__request *r, const ls_message *messages, int count) {

@@ -33,13 +33,13 @@ static void discharge(ls__mail *mail, ls__message *message) {
 
 static void send_letter(ls__mail *mail, ls__message *message, ls__letter_kind kind) {
     ls__route *route = &mail->routes[message->peer];
-    ls__parcel *parcel = &message->parcels[kind == LS__BYTES];
-    *parcel = (ls__parcel){{message->id, kind, message->call}, .message = message};
+    ls__envelope *envelope = &message->envelopes[kind == LS__BYTES];
+    *envelope = (ls__envelope){{message->id, kind, message->call}, .message = message};
     if (kind == LS__BYTES) {
-        parcel->bytes = message->bytes;
+        envelope->bytes = message->bytes;
     }
-    *(route->first == NULL ? &route->first : &route->last->next) = parcel;
-    route->last = parcel;
+    *(route->first == NULL ? &route->first : &route->last->next) = envelope;
+    route->last = envelope;
     message->duties++;
 }
 
@@ -55,9 +55,9 @@ static void note_mismatch(const ls__mail *mail, ls__message *message, const ls__
         snprintf(error->message, sizeof error->message,
                  "a send in group \"%s\" does not fit its receive:\n  rank %d: %s\n"
                  "  rank %d: %s  <- different %s",
-                 roster->name, ls__job_rank(roster, sends ? roster->rank : message->peer),
+                 roster->name, ls__rank_in_job(roster, sends ? roster->rank : message->peer),
                  ls__call_phrase(send).text,
-                 ls__job_rank(roster, sends ? message->peer : roster->rank),
+                 ls__rank_in_job(roster, sends ? message->peer : roster->rank),
                  ls__call_phrase(receive).text, ls__call_difference(send, receive).text);
     }
 }
@@ -224,20 +224,20 @@ static bool move_incoming(ls__mail *mail, int peer) {
 
 static bool move_outgoing(ls__mail *mail, int peer) {
     ls__route *route = &mail->routes[peer];
-    ls__parcel *parcel = route->first;
+    ls__envelope *envelope = route->first;
     if (ls__flow_is_done(&route->outgoing)) {
-        ls__piece next = route->is_past_letter ? parcel->bytes : letter_bytes(&parcel->letter);
+        ls__piece next = route->is_past_letter ? envelope->bytes : letter_bytes(&envelope->letter);
         route->outgoing = ls__flow_of(next, peer, LS__MAIL_LANE, true);
     }
     bool has_moved = ls__flow_move(&route->outgoing, mail->group->link);
-    parcel->message->batch->has_moved |= has_moved;
+    envelope->message->batch->has_moved |= has_moved;
     if (!ls__flow_is_done(&route->outgoing)) {
         return has_moved;
     }
     route->is_past_letter = !route->is_past_letter;
     if (!route->is_past_letter) {
-        route->first = parcel->next;
-        discharge(mail, parcel->message);
+        route->first = envelope->next;
+        discharge(mail, envelope->message);
     }
     return true;
 }

@@ -52,7 +52,7 @@ static void write_group(FILE *file, const ls__page_group *group) {
     fputs("]}\n", file);
 }
 
-static void write_record(FILE *file, const ls__record *record) {
+static void write_record(FILE *file, const ls__flight_record *record) {
     const ls__call *call = &record->call;
     bool is_message = ls__call_kinds[call->kind].is_message;
     fprintf(file,
@@ -79,7 +79,7 @@ static void write_page(FILE *file, const ls__page *page) {
         }
     }
     for (uint64_t id = ls__page_first_record(page); id <= page->recorded; id++) {
-        const ls__record *record = ls__page_record(page, id);
+        const ls__flight_record *record = ls__page_record(page, id);
         if (record != NULL) {
             write_record(file, record);
         }

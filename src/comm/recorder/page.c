@@ -34,7 +34,7 @@ int ls__own_page_fd(void) {
 }
 
 static void set_job(ls__page_head *head, const ls__roster *roster, const char *job) {
-    head->job_rank = ls__job_rank(roster, roster->rank);
+    head->job_rank = ls__rank_in_job(roster, roster->rank);
     snprintf(head->job, sizeof head->job, "%s", job);
     for (char *c = head->job; *c != '\0'; c++) {
         *c = isalnum((unsigned char)*c) ? *c : '-';
@@ -72,7 +72,7 @@ bool ls__page_open(const ls__roster *roster) {
     if (own_page != NULL || !ls_ok()) {
         return ls_ok();
     }
-    size_t size = sizeof(ls__page) + (size_t)capacity * sizeof(ls__record);
+    size_t size = sizeof(ls__page) + (size_t)capacity * sizeof(ls__flight_record);
     int fd = ls__descriptor_keep_private(memfd_create(LS__PAGE_NAME, MFD_CLOEXEC));
     ls__page *page = map_page(fd, size);
     ls__process_lock();
@@ -170,15 +170,15 @@ int64_t ls__wall_clock(void) {
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
-static ls__record *slot_of(uint64_t id) {
+static ls__flight_record *slot_of(uint64_t id) {
     ls__page *page = ls__own_page();
     return &page->records[id % (uint64_t)page->head.capacity];
 }
 
-uint64_t ls__record_call(const ls__roster *roster, const ls__call *call, double timeout,
-                         ls__record_state state) {
+uint64_t ls__recorder_add(const ls__roster *roster, const ls__call *call, double timeout,
+                          ls__record_state state) {
     uint64_t id = atomic_fetch_add(&ls__own_page()->recorded, 1) + 1;
-    ls__record *record = slot_of(id);
+    ls__flight_record *record = slot_of(id);
     atomic_exchange(&record->id, 0);
     record->created = ls__wall_clock();
     record->timeout = (float)timeout;
@@ -193,8 +193,8 @@ uint64_t ls__record_call(const ls__roster *roster, const ls__call *call, double 
     return id;
 }
 
-void ls__record_start(uint64_t id, uint64_t sequence) {
-    ls__record *record = slot_of(id);
+void ls__recorder_start(uint64_t id, uint64_t sequence) {
+    ls__flight_record *record = slot_of(id);
     if (atomic_load(&record->id) == id) {
         atomic_store_explicit(&record->sequence, sequence, memory_order_relaxed);
         atomic_store_explicit(&record->started, ls__wall_clock(), memory_order_relaxed);
@@ -202,8 +202,8 @@ void ls__record_start(uint64_t id, uint64_t sequence) {
     }
 }
 
-void ls__record_end(uint64_t id, ls__record_state state) {
-    ls__record *record = slot_of(id);
+void ls__recorder_end(uint64_t id, ls__record_state state) {
+    ls__flight_record *record = slot_of(id);
     if (atomic_load(&record->id) == id) {
         atomic_store_explicit(&record->ended, ls__wall_clock(), memory_order_relaxed);
         atomic_store_explicit(&record->state, (int)state, memory_order_release);

@@ -85,7 +85,7 @@ typedef enum ls__record_state {
 } ls__record_state;
 
 /* Times here are nanoseconds since 1970, so that hosts can be compared, or 0. */
-typedef struct ls__record {
+typedef struct ls__flight_record {
     _Atomic uint64_t id; /* counts the process's records from 1; 0 while it is being written */
     _Atomic int64_t started;
     _Atomic int64_t ended;
@@ -95,7 +95,7 @@ typedef struct ls__record {
     int64_t created;
     uint64_t group;
     ls__call call;
-} ls__record;
+} ls__flight_record;
 
 typedef struct ls__page {
     ls__page_head head;
@@ -105,7 +105,7 @@ typedef struct ls__page {
     ls__error failure;
     ls__page_group groups[LS__MOST_PAGE_GROUPS];
     _Atomic uint64_t recorded;
-    ls__record records[];
+    ls__flight_record records[];
 } ls__page;
 
 /* Makes this process's page if it has none, for a group that is about to be joined. */
@@ -130,10 +130,10 @@ void ls__page_post_verdict(const ls__verdict *verdict);
 /* ---- The ring. A record that has been overwritten is quietly left alone. ---- */
 
 /* `state` is LS__SCHEDULED or LS__STARTED. Returns the record's id. */
-uint64_t ls__record_call(const ls__roster *roster, const ls__call *call, double timeout,
-                         ls__record_state state);
-void ls__record_start(uint64_t id, uint64_t sequence);
-void ls__record_end(uint64_t id, ls__record_state state);
+uint64_t ls__recorder_add(const ls__roster *roster, const ls__call *call, double timeout,
+                          ls__record_state state);
+void ls__recorder_start(uint64_t id, uint64_t sequence);
+void ls__recorder_end(uint64_t id, ls__record_state state);
 
 int64_t ls__wall_clock(void);
 

@@ -68,7 +68,7 @@ ls__page *ls__page_read(int fd) {
     if (!ls__page_read_head(fd, &head)) {
         return NULL;
     }
-    size_t size = sizeof(ls__page) + (size_t)head.capacity * sizeof(ls__record);
+    size_t size = sizeof(ls__page) + (size_t)head.capacity * sizeof(ls__flight_record);
     ls__page *page = malloc(size);
     if (page == NULL || !read_at(fd, page, size, 0)) {
         free(page);
@@ -88,8 +88,8 @@ ls__page *ls__page_read(int fd) {
     return page;
 }
 
-const ls__record *ls__page_record(const ls__page *page, uint64_t id) {
-    const ls__record *record = &page->records[id % (uint64_t)page->head.capacity];
+const ls__flight_record *ls__page_record(const ls__page *page, uint64_t id) {
+    const ls__flight_record *record = &page->records[id % (uint64_t)page->head.capacity];
     bool is_whole = id > 0 && record->id == id && (unsigned)record->state < LS__RECORD_STATES;
     return is_whole ? record : NULL;
 }

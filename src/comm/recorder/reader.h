@@ -17,7 +17,7 @@ bool ls__page_read_stall(int fd, ls__stall *stall);
 ls__page *ls__page_read(int fd);
 
 /* NULL if that record is not in the ring any more. */
-const ls__record *ls__page_record(const ls__page *page, uint64_t id);
+const ls__flight_record *ls__page_record(const ls__page *page, uint64_t id);
 
 /* The id of the oldest record that may still be there. */
 uint64_t ls__page_first_record(const ls__page *page);

@@ -34,7 +34,7 @@ bool ls__direct_share(ls__link *link, ls__region *region) {
     return true;
 }
 
-int64_t ls__direct_place(const ls__shm *shm, const ls__op *op, ls__region *region) {
+int64_t ls__direct_place(const ls__shm *shm, const ls__comm_op *op, ls__region *region) {
     if (op->print.longest < LEAST_DIRECT_BYTES || shm->next_region == shm->plan.end ||
         ls__call_kinds[op->call.kind].is_uneven) {
         return 0;
@@ -61,14 +61,14 @@ static unsigned char *buffer_of(const ls__shm *shm, const ls__region *region, in
     return region->base + (shm->base.prints[rank].place - region->place);
 }
 
-static void all_reduce(ls__shm *shm, const ls__op *op, const ls__region *region) {
+static void all_reduce(ls__shm *shm, const ls__comm_op *op, const ls__region *region) {
     ls__reducer *reducer = &shm->base.reducer;
     /* Shares of whole cache lines, so that two ranks do not fight over one. */
     int64_t share_size = ls__round_up(ls__divide_up(op->sends.memory.size, shm->size), 64);
-    ls__piece share = ls__window(op->sends.memory, shm->rank, share_size);
+    ls__piece share = ls__piece_window(op->sends.memory, shm->rank, share_size);
     ls__link_count(&shm->base, LS__CALL_LANE, op->sends.memory.size + (shm->size - 2) * share.size);
     for (int64_t index = 0; index * BLOCK_BYTES < share.size; index++) {
-        ls__piece block = ls__window(share, index, BLOCK_BYTES);
+        ls__piece block = ls__piece_window(share, index, BLOCK_BYTES);
         int64_t offset = block.data - op->sends.memory.data;
         for (int rank = 0; rank < shm->size; rank++) {
             reducer->inputs[rank] = buffer_of(shm, region, rank) + offset;
@@ -81,11 +81,11 @@ static void all_reduce(ls__shm *shm, const ls__op *op, const ls__region *region)
     }
 }
 
-static void read_pieces(ls__shm *shm, const ls__op *op, const ls__region *region) {
+static void read_pieces(ls__shm *shm, const ls__comm_op *op, const ls__region *region) {
     ls__reducer *reducer = &shm->base.reducer;
     ls__piece to = {NULL, 0};
     for (int rank = 0; rank < shm->size; rank++) {
-        to = ls__op_piece(op, &op->receives, rank);
+        to = ls__comm_op_piece(op, &op->receives, rank);
         const void *from = buffer_of(shm, region, rank) + (op->fans_out ? shm->rank * to.size : 0);
         ls__link_count(&shm->base, LS__CALL_LANE, rank == shm->rank ? 0 : to.size);
         if (op->reduces) {
@@ -99,8 +99,8 @@ static void read_pieces(ls__shm *shm, const ls__op *op, const ls__region *region
     }
 }
 
-bool ls__direct_finish(ls__shm *shm, const ls__op *op, const ls__region *region) {
-    if (ls__op_is_all_reduce(op)) {
+bool ls__direct_finish(ls__shm *shm, const ls__comm_op *op, const ls__region *region) {
+    if (ls__comm_op_is_all_reduce(op)) {
         all_reduce(shm, op, region);
     } else {
         read_pieces(shm, op, region);

@@ -9,12 +9,12 @@ bool ls__direct_share(ls__link *link, ls__region *region);
 
 /* The place of this rank's buffer, for its print, and the region that holds it. 0 if the op is to
  * be staged. */
-int64_t ls__direct_place(const ls__shm *shm, const ls__op *op, ls__region *region);
+int64_t ls__direct_place(const ls__shm *shm, const ls__comm_op *op, ls__region *region);
 
 /* Whether all ranks' places are in that region. If so, they all find so. */
 bool ls__direct_is_possible(const ls__shm *shm, const ls__region *region);
 
 /* After the op's first meeting. False if the group fails. */
-bool ls__direct_finish(ls__shm *shm, const ls__op *op, const ls__region *region);
+bool ls__direct_finish(ls__shm *shm, const ls__comm_op *op, const ls__region *region);
 
 #endif

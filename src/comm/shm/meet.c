@@ -19,7 +19,7 @@ static ls__sight look(void *context) {
     return shm->arrived == shm->size ? LS__OVER : LS__IDLE;
 }
 
-static bool wait_for_all(ls__shm *shm, const ls__op *op) {
+static bool wait_for_all(ls__shm *shm, const ls__comm_op *op) {
     for (int looks = ls__pace_is_crowded() ? QUICK_LOOKS - 1 : 0; looks < QUICK_LOOKS; looks++) {
         if (look(shm) == LS__OVER) {
             return true;
@@ -31,7 +31,7 @@ static bool wait_for_all(ls__shm *shm, const ls__op *op) {
     return ls__wait(&watch, look);
 }
 
-bool ls__shm_meet(ls__shm *shm, const ls__op *op) {
+bool ls__shm_meet(ls__shm *shm, const ls__comm_op *op) {
     ls__slot *slot = ls__shm_outgoing(shm);
     shm->meetings++;
     shm->arrived = 0;

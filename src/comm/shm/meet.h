@@ -26,6 +26,6 @@ static inline ls__slot *ls__shm_incoming(const ls__shm *shm, int rank) {
 }
 
 /* Enters the next meeting, and waits until every rank has. False if the group fails first. */
-bool ls__shm_meet(ls__shm *shm, const ls__op *op);
+bool ls__shm_meet(ls__shm *shm, const ls__comm_op *op);
 
 #endif

@@ -28,7 +28,7 @@ static bool collect_prints(ls__shm *shm, const ls__print *own) {
 }
 
 /* The print travels with the first window, so the check costs no meeting of its own. */
-static ls__outcome run(ls__link *link, const ls__op *op) {
+static ls__outcome run(ls__link *link, const ls__comm_op *op) {
     ls__shm *shm = (ls__shm *)link;
     if (failure(link, LS__CALL_LANE) != NULL) {
         return LS__FAILED;

@@ -12,8 +12,8 @@
 /* Below this, one meeting less is worth more than the reads that sharing out saves. */
 enum { LEAST_SHARED_OUT_BYTES = 8192 };
 
-static bool is_shared_out(const ls__op *op) {
-    return ls__op_is_all_reduce(op) && op->ranks > 2 &&
+static bool is_shared_out(const ls__comm_op *op) {
+    return ls__comm_op_is_all_reduce(op) && op->ranks > 2 &&
            op->sends.memory.size >= LEAST_SHARED_OUT_BYTES;
 }
 
@@ -21,12 +21,12 @@ static int64_t cell_size(const ls__shm *shm) {
     return shm->plan.slot_size / shm->size / 64 * 64;
 }
 
-static int64_t window_size(const ls__shm *shm, const ls__op *op) {
+static int64_t window_size(const ls__shm *shm, const ls__comm_op *op) {
     return op->fans_out ? cell_size(shm) : shm->plan.slot_size;
 }
 
 /* Where in a slot the window for `receiver` lies. */
-static unsigned char *cell(const ls__shm *shm, const ls__op *op, ls__slot *slot, int receiver,
+static unsigned char *cell(const ls__shm *shm, const ls__comm_op *op, ls__slot *slot, int receiver,
                            int64_t size) {
     if (op->fans_out) {
         return slot->payload + receiver * cell_size(shm);
@@ -34,12 +34,13 @@ static unsigned char *cell(const ls__shm *shm, const ls__op *op, ls__slot *slot,
     return size <= (int64_t)sizeof slot->brief ? slot->brief : slot->payload;
 }
 
-static void send_windows(ls__shm *shm, const ls__op *op, int64_t step) {
+static void send_windows(ls__shm *shm, const ls__comm_op *op, int64_t step) {
     for (int peer = 0; peer < shm->size; peer++) {
         if (peer == shm->rank || !ls__side_has(&op->sends, peer)) {
             continue;
         }
-        ls__piece from = ls__window(ls__op_piece(op, &op->sends, peer), step, window_size(shm, op));
+        ls__piece from =
+            ls__piece_window(ls__comm_op_piece(op, &op->sends, peer), step, window_size(shm, op));
         unsigned char *to = cell(shm, op, ls__shm_outgoing(shm), peer, from.size);
         ls__piece_fill((ls__piece){to, from.size}, from.data);
         if (!op->fans_out) {
@@ -48,14 +49,14 @@ static void send_windows(ls__shm *shm, const ls__op *op, int64_t step) {
     }
 }
 
-static void receive_windows(ls__shm *shm, const ls__op *op, int64_t step) {
+static void receive_windows(ls__shm *shm, const ls__comm_op *op, int64_t step) {
     ls__reducer *reducer = &shm->base.reducer;
     int64_t width = window_size(shm, op);
-    ls__piece own = ls__window(ls__op_piece(op, &op->sends, shm->rank), step, width);
+    ls__piece own = ls__piece_window(ls__comm_op_piece(op, &op->sends, shm->rank), step, width);
     ls__piece to = {NULL, 0};
     for (int peer = 0; peer < shm->size; peer++) {
         if (!op->reduces || peer == 0) {
-            to = ls__window(ls__op_piece(op, &op->receives, peer), step, width);
+            to = ls__piece_window(ls__comm_op_piece(op, &op->receives, peer), step, width);
         }
         const void *from = peer == shm->rank
                                ? own.data
@@ -73,10 +74,10 @@ static void receive_windows(ls__shm *shm, const ls__op *op, int64_t step) {
 }
 
 /* Puts the results that the other ranks brought to this meeting in their places. */
-static void collect_results(ls__shm *shm, const ls__op *scatter, int64_t step) {
+static void collect_results(ls__shm *shm, const ls__comm_op *scatter, int64_t step) {
     for (int peer = 0; peer < shm->size; peer++) {
-        ls__piece to =
-            ls__window(ls__op_piece(scatter, &scatter->sends, peer), step, cell_size(shm));
+        ls__piece to = ls__piece_window(ls__comm_op_piece(scatter, &scatter->sends, peer), step,
+                                        cell_size(shm));
         if (peer != shm->rank) {
             ls__piece_fill(to, cell(shm, scatter, ls__shm_incoming(shm, peer), peer, to.size));
             ls__link_count(&shm->base, LS__CALL_LANE, to.size);
@@ -84,12 +85,12 @@ static void collect_results(ls__shm *shm, const ls__op *scatter, int64_t step) {
     }
 }
 
-static bool finish_shared_out(ls__shm *shm, const ls__op *op) {
-    ls__op scatter = ls__op_share_out(op);
+static bool finish_shared_out(ls__shm *shm, const ls__comm_op *op) {
+    ls__comm_op scatter = ls__comm_op_share_out(op);
     int64_t steps = ls__divide_up(scatter.print.longest, cell_size(shm));
     for (int64_t step = 0; step < steps; step++) {
         receive_windows(shm, &scatter, step);
-        ls__piece result = ls__window(scatter.receives.memory, step, cell_size(shm));
+        ls__piece result = ls__piece_window(scatter.receives.memory, step, cell_size(shm));
         unsigned char *own_cell = cell(shm, &scatter, ls__shm_outgoing(shm), shm->rank, 0);
         ls__piece_fill((ls__piece){own_cell, result.size}, result.data);
         send_windows(shm, &scatter, step + 1);
@@ -101,16 +102,16 @@ static bool finish_shared_out(ls__shm *shm, const ls__op *op) {
     return true;
 }
 
-void ls__staged_begin(ls__shm *shm, const ls__op *op) {
+void ls__staged_begin(ls__shm *shm, const ls__comm_op *op) {
     if (is_shared_out(op)) {
-        ls__op scatter = ls__op_share_out(op);
+        ls__comm_op scatter = ls__comm_op_share_out(op);
         send_windows(shm, &scatter, 0);
     } else {
         send_windows(shm, op, 0);
     }
 }
 
-bool ls__staged_finish(ls__shm *shm, const ls__op *op, int64_t longest) {
+bool ls__staged_finish(ls__shm *shm, const ls__comm_op *op, int64_t longest) {
     if (is_shared_out(op)) {
         return finish_shared_out(shm, op);
     }

@@ -5,9 +5,9 @@
 #include "comm/shm/segment.h"
 
 /* Fills the outgoing slot for the op's first meeting. */
-void ls__staged_begin(ls__shm *shm, const ls__op *op);
+void ls__staged_begin(ls__shm *shm, const ls__comm_op *op);
 
 /* Does the rest, once that meeting has ended in agreement. False if the group fails. */
-bool ls__staged_finish(ls__shm *shm, const ls__op *op, int64_t longest);
+bool ls__staged_finish(ls__shm *shm, const ls__comm_op *op, int64_t longest);
 
 #endif

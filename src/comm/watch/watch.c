@@ -28,11 +28,11 @@ static ls__call_text place_of(const ls__watch *watch) {
 }
 
 static int own_job_rank(const ls__watch *watch) {
-    return ls__job_rank(watch->link->roster, watch->link->roster->rank);
+    return ls__rank_in_job(watch->link->roster, watch->link->roster->rank);
 }
 
 /* "rank 1 (pid 40, stopped)" */
-static void append_member(char *text, size_t room, const ls__member *member) {
+static void append_member(char *text, size_t room, const ls__roster_entry *member) {
     ls__text_append(text, room, "rank %d", member->job_rank);
     ls__wait_entry wait;
     if (member->pid == 0) {
@@ -89,7 +89,7 @@ static ls__patrol blame(const ls__watch *watch, ls__failure *failure, ls_status 
 
 static ls__patrol report_loss(const ls__watch *watch) {
     const ls__roster *roster = watch->link->roster;
-    const ls__member *member = &roster->members[watch->suspect];
+    const ls__roster_entry *member = &roster->members[watch->suspect];
     ls__failure failure = {.culprit = watch->suspect};
     ls__rank_set_add(&failure.absent, watch->suspect);
     if (watch->call->kind == LS__JOIN) {
@@ -155,7 +155,7 @@ static int show(ls__watch *watch, ls__rank_set *awaited) {
         if (!watch->awaits(watch->context, rank)) {
             continue;
         }
-        const ls__member *member = &roster->members[rank];
+        const ls__roster_entry *member = &roster->members[rank];
         first = first < 0 ? rank : first;
         ls__rank_set_add(awaited, rank);
         if (entry.count < LS__MOST_AWAITED) {

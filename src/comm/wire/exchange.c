@@ -52,7 +52,7 @@ static void plan_pair(ls__wire *wire, int rank, ls__piece send, ls__piece receiv
     }
 }
 
-static bool run_round(ls__wire *wire, const ls__op *op, ls__need need) {
+static bool run_round(ls__wire *wire, const ls__comm_op *op, ls__need need) {
     for (int rank = 0; need == LS__NEEDS_BYTES && rank < op->ranks; rank++) {
         ls__link_count(&wire->base, LS__CALL_LANE, wire->peers[rank].receiving.rest.size);
     }
@@ -60,7 +60,7 @@ static bool run_round(ls__wire *wire, const ls__op *op, ls__need need) {
     return ls__wait(&watch, look);
 }
 
-static bool exchange_prints(ls__wire *wire, const ls__op *op) {
+static bool exchange_prints(ls__wire *wire, const ls__comm_op *op) {
     ls__print *prints = wire->base.prints;
     prints[op->rank] = ls__link_print(op);
     ls__piece own = {(unsigned char *)&prints[op->rank], sizeof *prints};
@@ -71,24 +71,25 @@ static bool exchange_prints(ls__wire *wire, const ls__op *op) {
 }
 
 /* Nothing goes to the rank `sated`. */
-static bool move_pieces(ls__wire *wire, const ls__op *op, int sated) {
+static bool move_pieces(ls__wire *wire, const ls__comm_op *op, int sated) {
     const ls__piece nothing = {NULL, 0};
     for (int rank = 0; rank < op->ranks; rank++) {
-        plan_pair(wire, rank, rank == sated ? nothing : ls__op_piece(op, &op->sends, rank),
-                  op->rank == sated ? nothing : ls__op_piece(op, &op->receives, rank));
+        plan_pair(wire, rank, rank == sated ? nothing : ls__comm_op_piece(op, &op->sends, rank),
+                  op->rank == sated ? nothing : ls__comm_op_piece(op, &op->receives, rank));
     }
-    ls__piece_fill(ls__op_piece(op, &op->receives, op->rank),
-                   ls__op_piece(op, &op->sends, op->rank).data);
+    ls__piece_fill(ls__comm_op_piece(op, &op->receives, op->rank),
+                   ls__comm_op_piece(op, &op->sends, op->rank).data);
     return run_round(wire, op, LS__NEEDS_BYTES);
 }
 
-static bool reduce_pieces(ls__wire *wire, const ls__op *op, int64_t longest) {
+static bool reduce_pieces(ls__wire *wire, const ls__comm_op *op, int64_t longest) {
     ls__reducer *reducer = &wire->base.reducer;
     int64_t width = window_size(op->ranks);
     for (int64_t step = 0; step * width < longest; step++) {
-        ls__piece result = ls__window(ls__op_piece(op, &op->receives, op->rank), step, width);
+        ls__piece result =
+            ls__piece_window(ls__comm_op_piece(op, &op->receives, op->rank), step, width);
         for (int rank = 0; rank < op->ranks; rank++) {
-            ls__piece send = ls__window(ls__op_piece(op, &op->sends, rank), step, width);
+            ls__piece send = ls__piece_window(ls__comm_op_piece(op, &op->sends, rank), step, width);
             ls__piece cell = {wire->staging + rank * width, result.size};
             plan_pair(wire, rank, send, cell);
             reducer->inputs[rank] = rank == op->rank ? send.data : cell.data;
@@ -102,13 +103,14 @@ static bool reduce_pieces(ls__wire *wire, const ls__op *op, int64_t longest) {
 }
 
 /* Each rank hands its share of the memory to all the others. */
-static bool gather_shares(ls__wire *wire, const ls__op *cause, ls__side shares, int sated) {
-    ls__piece own = ls__op_piece(cause, &shares, cause->rank);
-    ls__op op = ls__op_internal(cause, ls__same_piece(own.data, (size_t)own.size), shares);
+static bool gather_shares(ls__wire *wire, const ls__comm_op *cause, ls__side shares, int sated) {
+    ls__piece own = ls__comm_op_piece(cause, &shares, cause->rank);
+    ls__comm_op op =
+        ls__comm_op_internal(cause, ls__same_piece(own.data, (size_t)own.size), shares);
     return move_pieces(wire, &op, sated);
 }
 
-static bool broadcast_in_shares(ls__wire *wire, const ls__op *op) {
+static bool broadcast_in_shares(ls__wire *wire, const ls__comm_op *op) {
     int root = op->rank;
     ls__piece memory = op->sends.memory;
     if (op->receives.layout == LS__ONE_PIECE) {
@@ -116,15 +118,15 @@ static bool broadcast_in_shares(ls__wire *wire, const ls__op *op) {
         memory = op->receives.memory;
     }
     ls__side shares = ls__cut_pieces(memory.data, (size_t)memory.size, 1);
-    ls__side own = {LS__ONE_PIECE, root, .memory = ls__op_piece(op, &shares, op->rank)};
-    ls__op scatter = ls__op_internal(op, op->rank == root ? shares : (ls__side){0}, own);
+    ls__side own = {LS__ONE_PIECE, root, .memory = ls__comm_op_piece(op, &shares, op->rank)};
+    ls__comm_op scatter = ls__comm_op_internal(op, op->rank == root ? shares : (ls__side){0}, own);
     return move_pieces(wire, &scatter, NOBODY) && gather_shares(wire, op, shares, root);
 }
 
-static bool move_payload(ls__wire *wire, const ls__op *op, int64_t longest) {
+static bool move_payload(ls__wire *wire, const ls__comm_op *op, int64_t longest) {
     bool is_long = longest >= LEAST_SHARED_OUT_BYTES;
-    if (is_long && ls__op_is_all_reduce(op)) {
-        ls__op scatter = ls__op_share_out(op);
+    if (is_long && ls__comm_op_is_all_reduce(op)) {
+        ls__comm_op scatter = ls__comm_op_share_out(op);
         return reduce_pieces(wire, &scatter, scatter.print.longest) &&
                gather_shares(wire, op, scatter.sends, NOBODY);
     }
@@ -134,7 +136,7 @@ static bool move_payload(ls__wire *wire, const ls__op *op, int64_t longest) {
     return op->reduces ? reduce_pieces(wire, op, longest) : move_pieces(wire, op, NOBODY);
 }
 
-ls__outcome ls__wire_exchange(ls__wire *wire, const ls__op *op) {
+ls__outcome ls__wire_exchange(ls__wire *wire, const ls__comm_op *op) {
     int64_t longest = 0;
     if (!exchange_prints(wire, op)) {
         return LS__FAILED;

@@ -155,7 +155,7 @@ static void leave(ls__link *link) {
     pthread_mutex_unlock(&wire->lock);
 }
 
-static ls__outcome run(ls__link *link, const ls__op *op) {
+static ls__outcome run(ls__link *link, const ls__comm_op *op) {
     ls__wire *wire = (ls__wire *)link;
     bool has_failed = failure(link, LS__CALL_LANE) != NULL;
     ls__outcome outcome = has_failed ? LS__FAILED : ls__wire_exchange(wire, op);

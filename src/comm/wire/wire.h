@@ -47,7 +47,7 @@ typedef struct ls__wire {
 ls__link *ls__wire_open(const ls_transport *transport, const ls__roster *roster);
 
 /* In exchange.c. Runs an op, with no regard for an earlier failure or for cleaning up. */
-ls__outcome ls__wire_exchange(ls__wire *wire, const ls__op *op);
+ls__outcome ls__wire_exchange(ls__wire *wire, const ls__comm_op *op);
 
 /* The memory that it needs for reductions. */
 size_t ls__wire_staging_size(int ranks);

@@ -4,7 +4,7 @@
 
 #include "autograd/leaf.h"
 #include "base/options.h"
-#include "comm/group.h"
+#include "comm/failure.h"
 #include "nn/module.h"
 #include "parallel/ddp/reducer.h"
 
