@@ -1,7 +1,9 @@
 #include "job.h"
 
+#include <limits.h>
 #include <poll.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "commands.h"
@@ -20,7 +22,7 @@ static void print_notice(const char *text, void *user) {
     }
 }
 
-int run_job_with(int ranks, char *const *argv, ls_launch_opts opts) {
+int run_job(int ranks, char *const *argv, ls_launch_opts opts) {
     int interruption = 0;
     opts.interruption = &interruption;
     opts.on_notice = print_notice;
@@ -33,6 +35,31 @@ int run_job_with(int ranks, char *const *argv, ls_launch_opts opts) {
     return EXIT_FAILED;
 }
 
-int run_job(int ranks, char *const *argv) {
-    return run_job_with(ranks, argv, (ls_launch_opts)LS_DEFAULTS(ls_launch_opts));
+/* Tells the ranks that their -n has been dealt with. */
+static const char launched_variable[] = "LOCKSTEP_SELF_LAUNCHED";
+
+bool is_a_rank(int64_t ranks) {
+    return ranks == 0 || getenv(launched_variable) != NULL;
+}
+
+int run_own_ranks(int ranks, int argc, char **argv, ls_launch_opts opts) {
+    if (getenv("LOCAL_WORLD_SIZE") != NULL && getenv("LOCAL_RANK") != NULL) {
+        print_error("a launcher has already started these ranks; leave -n out");
+        return EXIT_USAGE;
+    }
+    char program[PATH_MAX] = "";
+    char **arguments = calloc((size_t)argc + 2, sizeof(char *));
+    if (arguments == NULL || readlink("/proc/self/exe", program, sizeof program - 1) < 0 ||
+        setenv(launched_variable, "1", 1) != 0) {
+        print_error("cannot find this program, to start its ranks");
+        free(arguments);
+        return EXIT_FAILED;
+    }
+    arguments[0] = program;
+    for (int i = 0; i < argc; i++) {
+        arguments[i + 1] = argv[i];
+    }
+    int status = run_job(ranks, arguments, opts);
+    free(arguments);
+    return status;
 }

@@ -5,7 +5,11 @@
 
 /* Runs the ranks of `argv`, prints the first cause of a failure, and returns the exit status. If a
  * signal ended the job, this process ends by that signal too, so that a shell's loop stops. */
-int run_job(int ranks, char *const *argv);
-int run_job_with(int ranks, char *const *argv, ls_launch_opts opts);
+int run_job(int ranks, char *const *argv, ls_launch_opts opts);
+
+/* For a subcommand with -n, whose ranks run that same command. `ranks` is 0 if there was no -n, and
+ * then this process is alone or has been started by another launcher. */
+bool is_a_rank(int64_t ranks);
+int run_own_ranks(int ranks, int argc, char **argv, ls_launch_opts opts);
 
 #endif

@@ -16,6 +16,7 @@ static const struct {
 } commands[] = {
     {"train", command_train, "train a new GPT-2 on a text file, on one or more ranks"},
     {"generate", command_generate, "continue a text with a trained model"},
+    {"bench", command_bench, "time a collective"},
     {"run", command_run, "start several ranks of your own program"},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };

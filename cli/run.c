@@ -76,5 +76,5 @@ int command_run(int argc, char **argv) {
     s.launch.bind = !s.no_bind;
     s.launch.max_restarts = (int)s.max_restarts;
     s.launch.master_port = (int)s.master_port;
-    return run_job_with((int)s.ranks, argv + program, s.launch);
+    return run_job((int)s.ranks, argv + program, s.launch);
 }

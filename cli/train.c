@@ -1,10 +1,7 @@
 #include <lockstep/lockstep.h>
 
-#include <limits.h>
 #include <math.h>
 #include <signal.h>
-#include <stdlib.h>
-#include <unistd.h>
 
 #include "commands.h"
 #include "flags.h"
@@ -124,30 +121,6 @@ static int train_as_rank(settings *s) {
     return status;
 }
 
-/* The ranks run this same command. A variable tells them that their -n has been dealt with. */
-static const char launched_variable[] = "LOCKSTEP_TRAIN_LAUNCHED";
-
-static int launch_ranks(const settings *s, int argc, char **argv) {
-    char program[PATH_MAX] = "";
-    char **arguments = calloc((size_t)argc + 2, sizeof(char *));
-    if (arguments == NULL || readlink("/proc/self/exe", program, sizeof program - 1) < 0 ||
-        setenv(launched_variable, "1", 1) != 0) {
-        print_error("cannot find this program, to start its ranks");
-        free(arguments);
-        return EXIT_FAILED;
-    }
-    arguments[0] = program;
-    for (int i = 0; i < argc; i++) {
-        arguments[i + 1] = argv[i];
-    }
-    ls_launch_opts opts = LS_DEFAULTS(ls_launch_opts);
-    opts.threads = (int)s->threads;
-    opts.bind = !s->no_bind;
-    int status = run_job_with((int)s->ranks, arguments, opts);
-    free(arguments);
-    return status;
-}
-
 int command_train(int argc, char **argv) {
     settings s = {
         .run = LS_DEFAULTS(ls_train_opts), .model = LS_DEFAULTS(ls_gpt2_opts), .sample_tokens = -1};
@@ -155,12 +128,11 @@ int command_train(int argc, char **argv) {
     if (!read_settings(&s, argc, argv, &status)) {
         return status;
     }
-    if (s.ranks == 0 || getenv(launched_variable) != NULL) {
+    if (is_a_rank(s.ranks)) {
         return train_as_rank(&s);
     }
-    if (getenv("LOCAL_WORLD_SIZE") != NULL && getenv("LOCAL_RANK") != NULL) {
-        print_error("a launcher has already started these ranks; leave -n out");
-        return EXIT_USAGE;
-    }
-    return launch_ranks(&s, argc, argv);
+    ls_launch_opts opts = LS_DEFAULTS(ls_launch_opts);
+    opts.threads = (int)s.threads;
+    opts.bind = !s.no_bind;
+    return run_own_ranks((int)s.ranks, argc, argv, opts);
 }
