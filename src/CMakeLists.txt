@@ -26,7 +26,8 @@ function(lockstep_libraries name alias)
   set_target_properties(${name} PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${exports})
   # Never unloaded, since threads that end later still run its clean-up.
-  target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+  target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete
+                      LINKER:-Bsymbolic-functions)
 endfunction()
 
 # Compiles the sources once for each of ISAS that the processor has, and adds the objects to the list
@@ -54,6 +55,10 @@ file(GLOB_RECURSE comm_sources CONFIGURE_DEPENDS base/*.c comm/*.c launch/*.c)
 set(common_sources ${comm_sources})
 list(FILTER common_sources EXCLUDE REGEX "/comm/isa/[^/]+$")
 lockstep_objects(lockstep_comm_objects ${common_sources})
+# gcc's `rep stos` for a struct of a few hundred bytes would be a fifth of a short collective.
+if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_compile_options(lockstep_comm_objects PRIVATE -mstringop-strategy=libcall -fno-plt)
+endif()
 set(comm_objects lockstep_comm_objects)
 lockstep_isa_objects(lockstep_comm comm_objects ISAS plain avx2 SOURCES comm/isa/reduce.c)
 lockstep_libraries(lockstep_comm comm OBJECTS ${comm_objects})

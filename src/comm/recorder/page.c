@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -43,6 +42,7 @@ static void set_job(ls__page_head *head, const ls__roster *roster, const char *j
 
 static void write_head(ls__page_head *head, const ls__roster *roster, int capacity) {
     *head = (ls__page_head){LS_VERSION, sizeof(ls__page), capacity, .pid = getpid()};
+    head->origin = ls__tick_origin_now();
     head->token = ls__fresh_key();
     gethostname(head->host, sizeof head->host - 1);
     char made_up[32];
@@ -164,10 +164,18 @@ void ls__page_post_verdict(const ls__verdict *verdict) {
     ls__process_unlock();
 }
 
-int64_t ls__wall_clock(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+void ls__page_convert_times(ls__page *copy) {
+    ls__tick_scale scale = ls__tick_scale_now(&copy->head.origin);
+    for (int64_t i = 0; i < copy->head.capacity; i++) {
+        ls__flight_record *record = &copy->records[i];
+        record->created = ls__ticks_to_wall_clock(&scale, record->created);
+        record->started = ls__ticks_to_wall_clock(&scale, record->started);
+        record->ended = ls__ticks_to_wall_clock(&scale, record->ended);
+    }
+}
+
+static int64_t now_in_ticks(void) {
+    return ls__ticks(&ls__own_page()->head.origin);
 }
 
 static ls__flight_record *slot_of(uint64_t id) {
@@ -180,7 +188,7 @@ uint64_t ls__recorder_add(const ls__roster *roster, const ls__call *call, double
     uint64_t id = atomic_fetch_add(&ls__own_page()->recorded, 1) + 1;
     ls__flight_record *record = slot_of(id);
     atomic_exchange(&record->id, 0);
-    record->created = ls__wall_clock();
+    record->created = now_in_ticks();
     record->timeout = (float)timeout;
     record->group = roster->key;
     record->call = *call;
@@ -197,7 +205,7 @@ void ls__recorder_start(uint64_t id, uint64_t sequence) {
     ls__flight_record *record = slot_of(id);
     if (atomic_load(&record->id) == id) {
         atomic_store_explicit(&record->sequence, sequence, memory_order_relaxed);
-        atomic_store_explicit(&record->started, ls__wall_clock(), memory_order_relaxed);
+        atomic_store_explicit(&record->started, now_in_ticks(), memory_order_relaxed);
         atomic_store_explicit(&record->state, LS__STARTED, memory_order_release);
     }
 }
@@ -205,7 +213,7 @@ void ls__recorder_start(uint64_t id, uint64_t sequence) {
 void ls__recorder_end(uint64_t id, ls__record_state state) {
     ls__flight_record *record = slot_of(id);
     if (atomic_load(&record->id) == id) {
-        atomic_store_explicit(&record->ended, ls__wall_clock(), memory_order_relaxed);
+        atomic_store_explicit(&record->ended, now_in_ticks(), memory_order_relaxed);
         atomic_store_explicit(&record->state, (int)state, memory_order_release);
     }
 }

@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "comm/call.h"
+#include "comm/recorder/ticks.h"
 #include "comm/roster.h"
 
 #define LS__PAGE_NAME "lockstep-recorder"
@@ -21,6 +22,7 @@ typedef struct ls__page_head {
     int64_t layout; /* sizeof(ls__page) */
     int64_t capacity;
     uint64_t token; /* random, so that a page is not mistaken for another */
+    ls__tick_origin origin;
     int pid;
     int job_rank;
     int job_size;
@@ -84,7 +86,7 @@ typedef enum ls__record_state {
     LS__RECORD_STATES
 } ls__record_state;
 
-/* Times here are nanoseconds since 1970, so that hosts can be compared, or 0. */
+/* Times here are ticks, or 0. In a copy from ls__page_read, they are nanoseconds since 1970. */
 typedef struct ls__flight_record {
     _Atomic uint64_t id; /* counts the process's records from 1; 0 while it is being written */
     _Atomic int64_t started;
@@ -135,6 +137,7 @@ uint64_t ls__recorder_add(const ls__roster *roster, const ls__call *call, double
 void ls__recorder_start(uint64_t id, uint64_t sequence);
 void ls__recorder_end(uint64_t id, ls__record_state state);
 
-int64_t ls__wall_clock(void);
+/* Turns the times in a copy of a page from ticks into nanoseconds since 1970. */
+void ls__page_convert_times(ls__page *copy);
 
 #endif

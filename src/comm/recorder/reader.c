@@ -75,6 +75,7 @@ ls__page *ls__page_read(int fd) {
         return NULL;
     }
     page->head = head;
+    ls__page_convert_times(page);
     ls__page_read_stall(fd, &page->stall);
     terminate(page->mismatch.message, sizeof page->mismatch.message);
     terminate(page->failure.message, sizeof page->failure.message);
