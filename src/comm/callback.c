@@ -54,10 +54,10 @@ static bool schedule(ls_work *work) {
     }
     pthread_mutex_lock(&queue->lock);
     bool is_taken = queue->group != NULL && ls__queue_start(queue);
-    if (is_taken) {
-        bool must_follow = !queue->is_ordered && !ls_work_is_done(parent);
-        ls__work_list_append(must_follow ? &parent->followers : &queue->waiting, work);
-        pthread_cond_signal(&queue->has_changed);
+    if (is_taken && !queue->is_ordered && !ls_work_is_done(parent)) {
+        ls__work_list_append(&parent->followers, work);
+    } else if (is_taken) {
+        ls__queue_append(queue, work);
     }
     pthread_mutex_unlock(&queue->lock);
     return is_taken;

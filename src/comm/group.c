@@ -104,12 +104,12 @@ bool ls__group_is_inherited(const ls_group *group) {
     return group->fork_depth != ls__fork_depth();
 }
 
-static bool is_connected(const ls_group *group) {
+bool ls__group_is_connected(const ls_group *group) {
     return group != NULL && group->link != NULL && !ls__group_is_inherited(group);
 }
 
 bool ls__group_enter(const char *op, const ls_group *group) {
-    if (ls_ok() && is_connected(group)) {
+    if (ls_ok() && ls__group_is_connected(group)) {
         return true;
     }
     ls__groups_tell_failure();
@@ -126,13 +126,13 @@ bool ls__group_enter(const char *op, const ls_group *group) {
 }
 
 void ls_group_abort(ls_group *group, const char *reason) {
-    if (is_connected(group)) {
+    if (ls__group_is_connected(group)) {
         ls__link_abort(group->link, reason == NULL ? "aborted" : reason);
     }
 }
 
 ls_status ls_group_check(ls_group *group) {
-    if (ls__require("group_check", "the group", group) && is_connected(group)) {
+    if (ls__require("group_check", "the group", group) && ls__group_is_connected(group)) {
         ls__link_report(group->link);
     }
     return ls_error_code();

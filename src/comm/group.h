@@ -35,6 +35,9 @@ ls_group *ls__group_join(ls_group *group, ls__link *link);
 /* Whether this is a forked child of the process that joined the group. */
 bool ls__group_is_inherited(const ls_group *group);
 
+/* Whether it is a group, of this process, that this rank is in. */
+bool ls__group_is_connected(const ls_group *group);
+
 /* The start of each call on a group. False if this rank cannot take part: with an error, or with
  * none if it is no member. An error that was pending goes to all of the process's groups. */
 bool ls__group_enter(const char *op, const ls_group *group);

@@ -5,25 +5,12 @@
 
 #include "base/alloc.h"
 
-void ls__piece_fill(ls__piece to, const void *from) {
-    if (to.size > 0 && to.data != from) {
-        memcpy(to.data, from, (size_t)to.size);
-    }
-}
-
-bool ls__side_has(const ls__side *side, int rank) {
-    return side->layout == LS__ONE_PIECE ? rank == side->rank : side->layout != LS__NO_PIECES;
-}
-
-ls__piece ls__comm_op_piece(const ls__comm_op *op, const ls__side *side, int rank) {
+ls__piece ls__comm_op_nth_piece(const ls__comm_op *op, const ls__side *side, int rank) {
     if (side->layout == LS__LISTED_PIECES) {
         return ls__piece_of(&side->list[rank]);
     }
-    if (!ls__side_has(side, rank) || side->memory.size == 0) {
+    if (side->memory.size == 0) {
         return (ls__piece){NULL, 0};
-    }
-    if (side->layout != LS__CUT_PIECES) {
-        return side->memory;
     }
     int64_t count = side->memory.size / side->grain;
     int64_t start = ls__part_start(count, op->ranks, rank) * side->grain;
@@ -35,7 +22,7 @@ const ls_shape *ls__comm_op_shape(const ls__comm_op *op, const ls__side *side, i
     return side->layout == LS__LISTED_PIECES ? &side->list[rank].shape : &op->call.shape;
 }
 
-static int64_t longest_piece(const ls__comm_op *op, const ls__side *side) {
+static inline int64_t longest_piece(const ls__comm_op *op, const ls__side *side) {
     if (side->layout != LS__LISTED_PIECES) {
         return side->layout == LS__CUT_PIECES ? ls__comm_op_piece(op, side, 0).size
                                               : side->memory.size;

@@ -3,6 +3,8 @@
 #ifndef LS_COMM_OP_H
 #define LS_COMM_OP_H
 
+#include <string.h>
+
 #include "base/shape.h"
 #include "comm/call.h"
 
@@ -77,12 +79,27 @@ static inline ls__side ls__cut_pieces(void *data, size_t size, size_t grain) {
 }
 
 /* Fills `to`, unless it is empty or already is that memory. */
-void ls__piece_fill(ls__piece to, const void *from);
+static inline void ls__piece_fill(ls__piece to, const void *from) {
+    if (to.size > 0 && to.data != from) {
+        memcpy(to.data, from, (size_t)to.size);
+    }
+}
 
-bool ls__side_has(const ls__side *side, int rank);
+static inline bool ls__side_has(const ls__side *side, int rank) {
+    return side->layout == LS__ONE_PIECE ? rank == side->rank : side->layout != LS__NO_PIECES;
+}
+
+/* For the next function, on a side that is cut or listed. */
+ls__piece ls__comm_op_nth_piece(const ls__comm_op *op, const ls__side *side, int rank);
 
 /* Empty if the side has none for that rank. */
-ls__piece ls__comm_op_piece(const ls__comm_op *op, const ls__side *side, int rank);
+static inline ls__piece ls__comm_op_piece(const ls__comm_op *op, const ls__side *side, int rank) {
+    if (side->layout == LS__CUT_PIECES || side->layout == LS__LISTED_PIECES) {
+        return ls__comm_op_nth_piece(op, side, rank);
+    }
+    return ls__side_has(side, rank) ? side->memory : (ls__piece){NULL, 0};
+}
+
 const ls_shape *ls__comm_op_shape(const ls__comm_op *op, const ls__side *side, int rank);
 
 /* Fills op->print from the rest. The items of a scope must have been sealed. */

@@ -6,6 +6,8 @@
 #include "comm/process.h"
 #include "comm/work.h"
 
+enum { TAKEN = 1, WANTED = 2 };
+
 static _Thread_local const ls__queue *current;
 
 ls__queue *ls__queue_new(ls_group *group, bool is_ordered) {
@@ -36,11 +38,12 @@ bool ls__queue_is_current(const ls__queue *queue) {
 /* Returns the next work with the turn taken for it, or NULL once the queue has closed. */
 static ls_work *wait_for_work(ls__queue *queue) {
     pthread_mutex_lock(&queue->lock);
-    while (queue->is_busy || (queue->waiting.first == NULL && !queue->is_closing)) {
+    while (atomic_load(&queue->turn) != WANTED) {
         pthread_cond_wait(&queue->has_changed, &queue->lock);
     }
     ls_work *work = ls__work_list_take(&queue->waiting);
-    queue->is_busy = work != NULL;
+    bool wants_more = queue->waiting.first != NULL || queue->is_closing;
+    atomic_store(&queue->turn, wants_more ? TAKEN | WANTED : TAKEN);
     if (work == NULL) {
         queue->group = NULL;
     }
@@ -57,9 +60,7 @@ static void *serve(void *argument) {
             work->run(work);
             ls__error_take(&work->error);
             /* First, so that a waiter's next blocking call finds the queue idle. */
-            pthread_mutex_lock(&queue->lock);
-            queue->is_busy = false;
-            pthread_mutex_unlock(&queue->lock);
+            atomic_fetch_and(&queue->turn, ~TAKEN);
         }
         ls__work_finish(work);
     }
@@ -77,15 +78,20 @@ bool ls__queue_start(ls__queue *queue) {
     return queue->has_thread;
 }
 
+void ls__queue_append(ls__queue *queue, ls_work *work) {
+    ls__work_list_append(&queue->waiting, work);
+    atomic_fetch_or(&queue->turn, WANTED);
+    pthread_cond_signal(&queue->has_changed);
+}
+
 bool ls__queue_push(ls_work *work) {
     ls__queue *queue = work->queue;
     pthread_mutex_lock(&queue->lock);
     bool is_running = ls__queue_start(queue);
     if (is_running) {
-        ls__work_list_append(&queue->waiting, work);
+        ls__queue_append(queue, work);
     }
     pthread_mutex_unlock(&queue->lock);
-    pthread_cond_signal(&queue->has_changed);
     if (!is_running) {
         ls__work_release(work);
     }
@@ -93,14 +99,12 @@ bool ls__queue_push(ls_work *work) {
 }
 
 bool ls__queue_take_turn(ls__queue *queue) {
-    if (current == queue) {
+    int idle = 0;
+    if (atomic_compare_exchange_strong(&queue->turn, &idle, TAKEN)) {
         return true;
     }
-    pthread_mutex_lock(&queue->lock);
-    bool is_idle = !queue->is_busy && queue->waiting.first == NULL;
-    queue->is_busy = queue->is_busy || is_idle;
-    pthread_mutex_unlock(&queue->lock);
-    if (is_idle) {
+    if (current == queue) {
+        queue->inner_turns++;
         return true;
     }
     ls_work *ticket = ls__work_new(queue);
@@ -110,20 +114,19 @@ bool ls__queue_take_turn(ls__queue *queue) {
 }
 
 void ls__queue_end_turn(ls__queue *queue) {
-    if (current == queue) {
-        return;
-    }
-    pthread_mutex_lock(&queue->lock);
-    queue->is_busy = false;
-    if (queue->waiting.first != NULL || queue->is_closing) {
+    if (queue->inner_turns > 0) {
+        queue->inner_turns--;
+    } else if (atomic_fetch_and(&queue->turn, ~TAKEN) != TAKEN) {
+        pthread_mutex_lock(&queue->lock);
         pthread_cond_signal(&queue->has_changed);
+        pthread_mutex_unlock(&queue->lock);
     }
-    pthread_mutex_unlock(&queue->lock);
 }
 
 void ls__queue_close(ls__queue *queue) {
     pthread_mutex_lock(&queue->lock);
     queue->is_closing = true;
+    atomic_fetch_or(&queue->turn, WANTED);
     bool has_thread = queue->has_thread;
     if (!has_thread) {
         queue->group = NULL;

@@ -29,8 +29,23 @@ bool ls__reduction_check(const char *op, ls_reduction reduction, ls_dtype dtype)
     } else if (reduction >= LS_BIT_AND && ls__dtype_is_float(dtype)) {
         ls_error_set(LS_ERR_ARGUMENT, "%s: the %s needs an integer type or bool, not %s", op, name,
                      ls_dtype_name(dtype));
+    } else {
+        return true;
     }
-    return ls_ok();
+    return false;
+}
+
+static void plan_mean(ls__reducer *reducer, double scale, const ls__print *prints, int ranks) {
+    double total = 0;
+    for (int rank = 0; rank < ranks; rank++) {
+        total += prints[rank].weight;
+    }
+    for (int rank = 0; rank < ranks; rank++) {
+        double share = total > 0 ? prints[rank].weight / total : 1.0 / ranks;
+        if (share > 0) {
+            reducer->terms[reducer->count++] = (ls__term){rank, share * scale};
+        }
+    }
 }
 
 void ls__reducer_plan(ls__reducer *reducer, const ls__call *call, const ls__print *prints,
@@ -38,23 +53,19 @@ void ls__reducer_plan(ls__reducer *reducer, const ls__call *call, const ls__prin
     reducer->dtype = call->dtype;
     reducer->reduction = call->reduction;
     reducer->count = 0;
-    double total = 0;
-    for (int rank = 0; rank < ranks; rank++) {
-        total += prints[rank].weight;
+    if (call->reduction == LS_MEAN) {
+        plan_mean(reducer, call->scale, prints, ranks);
+        return;
     }
     for (int rank = 0; rank < ranks; rank++) {
-        double share = 1;
-        if (call->reduction == LS_MEAN) {
-            share = total > 0 ? prints[rank].weight / total : 1.0 / ranks;
-        }
-        if (share > 0) {
-            reducer->terms[reducer->count++] = (ls__term){rank, share * call->scale};
-        }
+        reducer->terms[rank] = (ls__term){rank, call->scale};
     }
+    reducer->count = ranks;
 }
 
 void ls__reduce(const ls__reducer *reducer, ls__piece out) {
     if (out.size > 0) {
-        reduce_elements(reducer, out.data, out.size / (int64_t)ls_dtype_size(reducer->dtype));
+        reduce_elements(reducer, out.data,
+                        out.size >> __builtin_ctzl(ls_dtype_size(reducer->dtype)));
     }
 }

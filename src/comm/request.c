@@ -34,7 +34,7 @@ static void read_options(ls__request *request, const ls_call_opts *given, const 
     ls__comm_op *op = &request->op;
     ls_call_opts opts = LS_DEFAULTS(ls_call_opts);
     opts.file = NULL;
-    if (given != NULL && ls__options_read(request->name, &opts, given)) {
+    if (ls__options_read(request->name, &opts, given)) {
         ls__option_in_range(request->name, "weight", opts.weight, 0, 1e300);
         ls__option_in_range(request->name, "scale", opts.scale, -1e300, 1e300);
         if (ls__option_in_range(request->name, "timeout", opts.timeout, 0, LS__MAX_TIMEOUT) &&
@@ -63,6 +63,16 @@ static void check_factors(const ls__request *request) {
     }
 }
 
+static void stay_out(const char *name, ls_group *group, ls_work **work) {
+    /* An error in a scope refuses the scope, and is no news for the other groups. */
+    if (!ls__coalesce_is_open(group)) {
+        ls__group_enter(name, group);
+    }
+    if (ls_ok() && work != NULL) {
+        *work = ls__work_new_done(group->calls);
+    }
+}
+
 bool ls__request_begin(ls__request *request, ls_group *group, ls__call_kind kind,
                        const ls_call_opts *opts, const void *caller) {
     const ls__call_traits *traits = &ls__call_kinds[kind];
@@ -70,14 +80,8 @@ bool ls__request_begin(ls__request *request, ls_group *group, ls__call_kind kind
     if (work != NULL) {
         *work = NULL;
     }
-    /* An error in a scope refuses the scope, and is no news for the other groups. */
-    if (!ls_ok() && ls__coalesce_is_open(group)) {
-        return false;
-    }
-    if (!ls__group_enter(traits->name, group)) {
-        if (ls_ok() && work != NULL) {
-            *work = ls__work_new_done(group->calls);
-        }
+    if (!ls_ok() || !ls__group_is_connected(group)) {
+        stay_out(traits->name, group, work);
         return false;
     }
     *request = (ls__request){traits->name, group, work};
@@ -90,7 +94,9 @@ bool ls__request_begin(ls__request *request, ls_group *group, ls__call_kind kind
     op->timeout = group->roster.timeout;
     op->rank = group->roster.rank;
     op->ranks = group->roster.size;
-    read_options(request, opts, caller);
+    if (opts != NULL || group->roster.debug == LS_DEBUG_DETAIL) {
+        read_options(request, opts, caller);
+    }
     return true;
 }
 

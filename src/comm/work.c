@@ -56,8 +56,7 @@ void ls__work_finish(ls_work *work) {
     pthread_mutex_lock(&queue->lock);
     atomic_store(&work->is_done, true);
     while (work->followers.first != NULL) {
-        ls__work_list_append(&queue->waiting, ls__work_list_take(&work->followers));
-        pthread_cond_signal(&queue->has_changed);
+        ls__queue_append(queue, ls__work_list_take(&work->followers));
     }
     pthread_mutex_unlock(&queue->lock);
     ls__bell_ring(&work->bell);

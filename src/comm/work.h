@@ -21,11 +21,15 @@ struct ls__queue {
     int fork_depth;
     bool is_ordered; /* a callback takes its place when it is attached, not when it can run */
 
+    /* Whether someone has the turn, and whether the thread wants it. A blocking call on an idle
+     * queue takes and ends its turn here alone, with no lock. */
+    atomic_int turn;
+    int inner_turns; /* that a callback has taken within its own */
+
     pthread_mutex_t lock;
     pthread_cond_t has_changed;
     ls_group *group; /* NULL once closed */
     ls__work_list waiting;
-    bool is_busy; /* someone has the turn */
     bool is_closing;
     bool has_thread;
     pthread_t thread;
@@ -85,6 +89,9 @@ bool ls__queue_is_current(const ls__queue *queue);
 
 /* Under the queue's lock. False, with an error, if the queue is closed or gets no thread. */
 bool ls__queue_start(ls__queue *queue);
+
+/* Under the lock of a queue that has started. */
+void ls__queue_append(ls__queue *queue, ls_work *work);
 
 /* Hands the work to the thread. On failure, drops the finisher's reference. */
 bool ls__queue_push(ls_work *work);

@@ -188,6 +188,8 @@ uint64_t ls__recorder_add(const ls__roster *roster, const ls__call *call, double
     uint64_t id = atomic_fetch_add(&ls__own_page()->recorded, 1) + 1;
     ls__flight_record *record = slot_of(id);
     atomic_exchange(&record->id, 0);
+    /* The next record has long left the cache. */
+    __builtin_prefetch(record + 1, 1);
     record->created = now_in_ticks();
     record->timeout = (float)timeout;
     record->group = roster->key;

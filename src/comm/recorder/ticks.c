@@ -59,7 +59,8 @@ ls__tick_origin ls__tick_origin_now(void) {
 
 ls__tick_scale ls__tick_scale_now(const ls__tick_origin *origin) {
     ls__tick_scale scale = {.nanoseconds_per_tick = 1};
-    int64_t elapsed = read_beside_ticks(origin, CLOCK_MONOTONIC, &scale.ticks) - origin->nanoseconds;
+    int64_t elapsed =
+        read_beside_ticks(origin, CLOCK_MONOTONIC, &scale.ticks) - origin->nanoseconds;
     if (scale.ticks > origin->ticks) {
         scale.nanoseconds_per_tick = (double)elapsed / (double)(scale.ticks - origin->ticks);
     }

@@ -9,20 +9,14 @@
 
 #include "comm/shm/segment.h"
 
-static inline ls__slot *ls__shm_slot(const ls__shm *shm, int rank, uint64_t meeting) {
-    int64_t index = 2 * (int64_t)rank + (int64_t)(meeting % 2);
-    int64_t offset = shm->plan.slots + index * (shm->plan.slot_size + LS__LINE_BYTES);
-    return (ls__slot *)((unsigned char *)shm->segment + offset);
-}
-
 /* The slot that this rank fills for its next meeting. */
 static inline ls__slot *ls__shm_outgoing(const ls__shm *shm) {
-    return ls__shm_slot(shm, shm->rank, shm->meetings + 1);
+    return shm->slots[shm->rank][(shm->meetings + 1) % 2];
 }
 
 /* What `rank` brought to the meeting that has just ended. */
 static inline ls__slot *ls__shm_incoming(const ls__shm *shm, int rank) {
-    return ls__shm_slot(shm, rank, shm->meetings);
+    return shm->slots[rank][shm->meetings % 2];
 }
 
 /* Enters the next meeting, and waits until every rank has. False if the group fails first. */

@@ -22,7 +22,8 @@ ls__floor_plan ls__segment_plan(int ranks) {
     ls__floor_plan plan;
     /* Two ranks are fastest when a slot stays in the second-level cache. More of them need room for
      * a fair piece each, and for few meetings if they share cores. */
-    plan.slot_size = ranks <= 2 || ranks > 32 ? 128 * KIB : 512 * KIB;
+    plan.slot_size = ranks <= 2 || ranks > 32 ? 256 * KIB : 512 * KIB;
+    plan.cell_size = plan.slot_size / ranks / 64 * 64;
     plan.ring_size = ranks <= 8 ? 256 * KIB : ls__round_up(2048 * KIB / ranks, 4 * KIB);
     int64_t seats_end = (int64_t)(sizeof(ls__segment) + (size_t)ranks * sizeof(ls__seat));
     plan.slots = ls__round_up(seats_end, LS__LINE_BYTES);
@@ -59,6 +60,10 @@ bool ls__segment_attach(ls__shm *shm) {
         return false;
     }
     shm->segment = memory;
+    for (int index = 0; index < 2 * shm->size; index++) {
+        int64_t offset = shm->plan.slots + index * (shm->plan.slot_size + LS__LINE_BYTES);
+        shm->slots[index / 2][index % 2] = (ls__slot *)((unsigned char *)memory + offset);
+    }
     struct flock lock = life_lock(shm->rank);
     struct stat file;
     if (madvise(memory, size, MADV_DONTFORK) != 0 || fstat(shm->fd, &file) != 0 ||

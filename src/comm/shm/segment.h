@@ -45,6 +45,7 @@ typedef struct ls__segment {
 /* Sizes and offsets in bytes, which follow from the number of ranks. */
 typedef struct ls__floor_plan {
     int64_t slot_size; /* of a slot's payload */
+    int64_t cell_size; /* of the part of it that is for one rank */
     int64_t ring_size;
     int64_t slots;
     int64_t rings;
@@ -58,6 +59,7 @@ typedef struct ls__shm {
     int fd;
     ls__floor_plan plan;
     ls__segment *segment;
+    ls__slot *slots[LS_MAX_LOCAL_RANKS][2];
     uint64_t meetings; /* that this rank has entered */
     int arrived;       /* the ranks below this have entered the latest one */
     int64_t next_region;

@@ -17,59 +17,68 @@ static bool is_shared_out(const ls__comm_op *op) {
            op->sends.memory.size >= LEAST_SHARED_OUT_BYTES;
 }
 
-static int64_t cell_size(const ls__shm *shm) {
-    return shm->plan.slot_size / shm->size / 64 * 64;
-}
-
 static int64_t window_size(const ls__shm *shm, const ls__comm_op *op) {
-    return op->fans_out ? cell_size(shm) : shm->plan.slot_size;
+    return op->fans_out ? shm->plan.cell_size : shm->plan.slot_size;
 }
 
 /* Where in a slot the window for `receiver` lies. */
 static unsigned char *cell(const ls__shm *shm, const ls__comm_op *op, ls__slot *slot, int receiver,
                            int64_t size) {
     if (op->fans_out) {
-        return slot->payload + receiver * cell_size(shm);
+        return slot->payload + receiver * shm->plan.cell_size;
     }
     return size <= (int64_t)sizeof slot->brief ? slot->brief : slot->payload;
 }
 
+static void send_window(ls__shm *shm, const ls__comm_op *op, int receiver, ls__piece from) {
+    unsigned char *to = cell(shm, op, ls__shm_outgoing(shm), receiver, from.size);
+    ls__piece_fill((ls__piece){to, from.size}, from.data);
+}
+
 static void send_windows(ls__shm *shm, const ls__comm_op *op, int64_t step) {
-    for (int peer = 0; peer < shm->size; peer++) {
-        if (peer == shm->rank || !ls__side_has(&op->sends, peer)) {
-            continue;
+    const ls__side *sends = &op->sends;
+    int64_t width = window_size(shm, op);
+    if (!op->fans_out) {
+        bool is_for_self =
+            sends->layout == LS__ONE_PIECE ? sends->rank == op->rank : op->ranks == 1;
+        if (!is_for_self) {
+            send_window(shm, op, 0, ls__piece_window(sends->memory, step, width));
         }
-        ls__piece from =
-            ls__piece_window(ls__comm_op_piece(op, &op->sends, peer), step, window_size(shm, op));
-        unsigned char *to = cell(shm, op, ls__shm_outgoing(shm), peer, from.size);
-        ls__piece_fill((ls__piece){to, from.size}, from.data);
-        if (!op->fans_out) {
-            return;
+        return;
+    }
+    for (int peer = 0; peer < shm->size; peer++) {
+        if (peer != shm->rank) {
+            send_window(shm, op, peer,
+                        ls__piece_window(ls__comm_op_piece(op, sends, peer), step, width));
         }
     }
 }
 
-static void receive_windows(ls__shm *shm, const ls__comm_op *op, int64_t step) {
+static void reduce_windows(ls__shm *shm, const ls__comm_op *op, ls__piece to, const void *own) {
     ls__reducer *reducer = &shm->base.reducer;
+    for (int peer = 0; peer < shm->size; peer++) {
+        reducer->inputs[peer] = cell(shm, op, ls__shm_incoming(shm, peer), shm->rank, to.size);
+    }
+    reducer->inputs[shm->rank] = own;
+    ls__reduce(reducer, to);
+    ls__link_count(&shm->base, LS__CALL_LANE, to.size * (shm->size - 1));
+}
+
+static void receive_windows(ls__shm *shm, const ls__comm_op *op, int64_t step) {
     int64_t width = window_size(shm, op);
     ls__piece own = ls__piece_window(ls__comm_op_piece(op, &op->sends, shm->rank), step, width);
-    ls__piece to = {NULL, 0};
-    for (int peer = 0; peer < shm->size; peer++) {
-        if (!op->reduces || peer == 0) {
-            to = ls__piece_window(ls__comm_op_piece(op, &op->receives, peer), step, width);
-        }
-        const void *from = peer == shm->rank
-                               ? own.data
-                               : cell(shm, op, ls__shm_incoming(shm, peer), shm->rank, to.size);
-        ls__link_count(&shm->base, LS__CALL_LANE, peer == shm->rank ? 0 : to.size);
-        if (op->reduces) {
-            reducer->inputs[peer] = from;
-        } else {
-            ls__piece_fill(to, from);
-        }
-    }
     if (op->reduces) {
-        ls__reduce(reducer, to);
+        reduce_windows(shm, op, ls__piece_window(op->receives.memory, step, width), own.data);
+        return;
+    }
+    for (int peer = 0; peer < shm->size; peer++) {
+        ls__piece to = ls__piece_window(ls__comm_op_piece(op, &op->receives, peer), step, width);
+        if (peer == shm->rank) {
+            ls__piece_fill(to, own.data);
+        } else {
+            ls__piece_fill(to, cell(shm, op, ls__shm_incoming(shm, peer), shm->rank, to.size));
+            ls__link_count(&shm->base, LS__CALL_LANE, to.size);
+        }
     }
 }
 
@@ -77,7 +86,7 @@ static void receive_windows(ls__shm *shm, const ls__comm_op *op, int64_t step) {
 static void collect_results(ls__shm *shm, const ls__comm_op *scatter, int64_t step) {
     for (int peer = 0; peer < shm->size; peer++) {
         ls__piece to = ls__piece_window(ls__comm_op_piece(scatter, &scatter->sends, peer), step,
-                                        cell_size(shm));
+                                        shm->plan.cell_size);
         if (peer != shm->rank) {
             ls__piece_fill(to, cell(shm, scatter, ls__shm_incoming(shm, peer), peer, to.size));
             ls__link_count(&shm->base, LS__CALL_LANE, to.size);
@@ -87,10 +96,10 @@ static void collect_results(ls__shm *shm, const ls__comm_op *scatter, int64_t st
 
 static bool finish_shared_out(ls__shm *shm, const ls__comm_op *op) {
     ls__comm_op scatter = ls__comm_op_share_out(op);
-    int64_t steps = ls__divide_up(scatter.print.longest, cell_size(shm));
+    int64_t steps = ls__divide_up(scatter.print.longest, shm->plan.cell_size);
     for (int64_t step = 0; step < steps; step++) {
         receive_windows(shm, &scatter, step);
-        ls__piece result = ls__piece_window(scatter.receives.memory, step, cell_size(shm));
+        ls__piece result = ls__piece_window(scatter.receives.memory, step, shm->plan.cell_size);
         unsigned char *own_cell = cell(shm, &scatter, ls__shm_outgoing(shm), shm->rank, 0);
         ls__piece_fill((ls__piece){own_cell, result.size}, result.data);
         send_windows(shm, &scatter, step + 1);
