@@ -22,6 +22,10 @@ function(lockstep_test name)
 endfunction()
 
 file(GLOB test_sources CONFIGURE_DEPENDS test_*.c)
+if(LOCKSTEP_SANITIZE)
+  # Its gigabytes of address space would each need several of the sanitizer's own memory.
+  list(FILTER test_sources EXCLUDE REGEX test_huge_buffers)
+endif()
 foreach(source ${test_sources})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})

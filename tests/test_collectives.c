@@ -1,60 +1,52 @@
-/* Collectives between ranks that are all alive. */
+/* Conformance: what the collectives give when all ranks are alive and agree. */
 #include "base/clock.h"
 #include "base/dtype.h"
-
-enum { LS__SLOT_BYTES = 128 * 1024 };
 #include "support/files.h"
 #include "support/ranks.h"
+#include "support/trial.h"
 
-static double contribution(int rank, int64_t index) {
-    return (double)((index * 7 + (int64_t)rank * 5) % 3);
-}
-
-static double serial_result(ls_reduction reduction, int size, int64_t index) {
-    double result = contribution(0, index);
-    for (int rank = 1; rank < size; rank++) {
-        double value = contribution(rank, index);
-        if (reduction == LS_PRODUCT) {
-            result *= value;
-        } else if (reduction == LS_MIN) {
-            result = fmin(result, value);
-        } else {
-            result = reduction == LS_MAX ? fmax(result, value) : result + value;
+/* The sizes fall on both sides of each change of method: inline, shared out, several windows. */
+static void every_collective_gives_the_serial_result(ls_group *world) {
+    static const int64_t counts[] = {0, 1, 4, 5, 2049, 8193};
+    uint64_t seed = 0;
+    for (trial_kind kind = 0; kind < TRIAL_KINDS; kind++) {
+        for (size_t i = 0; i < 2 * COUNT(counts); i++) {
+            int root = (int)(seed % (uint64_t)ls_group_size(world));
+            trial_run((trial){kind, LS_FLOAT32, LS_SUM, root, counts[i / 2], seed++, i % 2 == 1},
+                      world);
         }
     }
-    return reduction == LS_MEAN ? result / size : result;
 }
 
-static void check_reduction(ls_group *world, ls_dtype dtype, ls_reduction reduction,
-                            int64_t count) {
-    void *data = malloc((size_t)(count + 1) * ls_dtype_size(dtype));
-    for (int64_t i = 0; i <= count; i++) {
-        ls__store(data, dtype, i, i == count ? 1 : contribution(ls_group_rank(world), i));
+static void messages_longer_than_the_staging_memory_pass_in_windows(ls_group *world) {
+    for (trial_kind kind = 0; kind < TRIAL_KINDS; kind++) {
+        int64_t count = kind <= BROADCAST ? 600001 : 270001;
+        trial_run((trial){kind, LS_INT64, LS_SUM, 1, count, kind, kind % 2 == 1}, world);
     }
-    ls_all_reduce(world, ls_buffer_of(data, dtype, count), reduction, NULL);
-    for (int64_t i = 0; i < count; i++) {
-        double expected = 0;
-        ls__store(&expected, dtype, 0, serial_result(reduction, ls_group_size(world), i));
-        expect_near(ls__load(data, dtype, i), ls__load(&expected, dtype, 0),
-                    reduction == LS_MEAN ? 1e-6 : 0);
-    }
-    expect_near(ls__load(data, dtype, count), 1, 0);
-    free(data);
 }
 
-static void every_type_reduces_in_every_way(ls_group *world) {
+static void every_type_reduces_in_every_way_or_is_refused_by_name(ls_group *world) {
     for (ls_dtype dtype = LS_FLOAT32; dtype <= LS_BOOL; dtype++) {
-        int64_t per_slot = (int64_t)(LS__SLOT_BYTES / ls_dtype_size(dtype));
-        for (ls_reduction reduction = LS_SUM; reduction <= LS_MAX; reduction++) {
-            if (reduction != LS_MEAN || ls__dtype_is_float(dtype)) {
-                check_reduction(world, dtype, reduction, 0);
-                check_reduction(world, dtype, reduction, 7);
-                check_reduction(world, dtype, reduction, 5003);
+        for (ls_reduction reduction = LS_SUM; reduction <= LS_BIT_XOR; reduction++) {
+            if (reduction_suits(reduction, dtype)) {
+                trial_run((trial){ALL_REDUCE, dtype, reduction, 0, 1301, dtype}, world);
+                trial_run((trial){REDUCE_SCATTER, dtype, reduction, 0, 7, reduction}, world);
+            } else {
+                ls_all_reduce(world, ls_buffer_of(NULL, dtype, 0), reduction, NULL);
+                expect_contains(ls_error_message(), reduction == LS_MEAN ? "mean" : "bitwise");
+                expect_error(LS_ERR_ARGUMENT, ls_dtype_name(dtype));
             }
         }
-        check_reduction(world, dtype, LS_SUM, per_slot);
-        check_reduction(world, dtype, LS_SUM, 2 * per_slot + 1);
     }
+}
+
+static void integers_wrap_and_keep_all_their_bits(ls_group *world) {
+    int64_t large = INT64_MAX - ls_group_rank(world);
+    int8_t small = 100;
+    ls_all_reduce(world, ls_buffer_of(&large, LS_INT64, 1), LS_MIN, NULL);
+    ls_all_reduce(world, ls_buffer_of(&small, LS_INT8, 1), LS_SUM, NULL);
+    assert_true(large == INT64_MAX - 2);
+    assert_int_equal(small, 300 - 256);
 }
 
 /* In float32, (1e8 + 1) - 1e8 is 0, while (-1e8 + 1e8) + 1 is 1. */
@@ -94,26 +86,20 @@ static void mean_follows_the_weights_and_ignores_an_empty_rank(ls_group *world) 
     expect_near(value, 1, 1e-6);
 }
 
+static void scale_multiplies_before_the_sum(ls_group *world) {
+    uint16_t value = 0;
+    ls__store(&value, LS_FLOAT16, 0, 30000);
+    ls_all_reduce(world, ls_buffer_of(&value, LS_FLOAT16, 1), LS_SUM,
+                  LS_OPTS(ls_call_opts, .scale = 0.25));
+    expect_near(ls__load(&value, LS_FLOAT16, 0), 7500.0 * ls_group_size(world), 0);
+}
+
 static void nan_spreads_through_min_and_max(ls_group *world) {
     for (ls_reduction reduction = LS_MIN; reduction <= LS_MAX; reduction++) {
         double values[3] = {1, 1, 1};
         values[ls_group_rank(world)] = NAN;
         ls_all_reduce(world, ls_buffer_of(values, LS_FLOAT64, 3), reduction, NULL);
         assert_true(isnan(values[0]) && isnan(values[1]) && isnan(values[2]));
-    }
-}
-
-static void broadcast_works_from_every_root(ls_group *world) {
-    static int32_t values[LS__SLOT_BYTES + 3];
-    for (int root = 0; root < ls_group_size(world); root++) {
-        for (int i = 0; i < (int)COUNT(values); i++) {
-            values[i] = i * 8 + ls_group_rank(world);
-        }
-        ls_broadcast(world, ls_buffer_of(values, LS_INT32, COUNT(values)), root, NULL);
-        ls_broadcast(world, ls_buffer_of(NULL, LS_INT32, 0), root, NULL);
-        for (int i = 0; i < (int)COUNT(values); i++) {
-            assert_int_equal(values[i], i * 8 + root);
-        }
     }
 }
 
@@ -137,141 +123,97 @@ static void changing_payloads_are_never_read_stale(ls_group *world) {
     }
 }
 
-static void asynchronous_call_returns_before_its_peers_arrive(ls_group *world) {
-    ls_group *other = ls_group_duplicate(world, "other");
-    int32_t value = 1;
-    ls_work *work = NULL;
-    if (ls_group_rank(world) == 0) {
-        ls_all_reduce(world, ls_buffer_of(&value, LS_INT32, 1), LS_SUM,
-                      LS_OPTS(ls_call_opts, .work = &work));
-        assert_false(ls_work_is_done(work));
-        ls_barrier(other, NULL);
-        ls_work_wait(work);
-        assert_true(ls_work_is_done(work));
-        ls_work_destroy(work);
-    } else {
-        ls_barrier(other, NULL);
-        ls_all_reduce(world, ls_buffer_of(&value, LS_INT32, 1), LS_SUM, NULL);
-    }
-    assert_int_equal(value, 2);
-    ls_group_destroy(other);
-}
-
-static void calls_run_in_order_and_handles_outlive_their_group(ls_group *world) {
-    ls_group *group = ls_group_duplicate(world, "brief");
-    int64_t value = 1;
-    ls_work *works[10];
-    for (size_t i = 0; i < COUNT(works); i++) {
-        ls_all_reduce(group, ls_buffer_of(&value, LS_INT64, 1), LS_SUM,
-                      LS_OPTS(ls_call_opts, .work = &works[i]));
-    }
-    ls_all_reduce(group, ls_buffer_of(&value, LS_INT64, 1), LS_SUM, NULL);
-    assert_int_equal(value, 177147);
-    ls_group_destroy(group);
-    for (size_t i = 0; i < COUNT(works); i++) {
-        assert_int_equal(ls_work_wait(works[i]), LS_OK);
-        ls_work_destroy(works[i]);
+static void scattering_and_gathering_move_no_byte_twice(ls_group *world) {
+    static const trial_kind kinds[] = {REDUCE_SCATTER, ALL_GATHER};
+    for (size_t i = 0; i < COUNT(kinds); i++) {
+        int64_t calls = ls_group_count(world, LS_COUNT_COLLECTIVES);
+        int64_t bytes = ls_group_count(world, LS_COUNT_BYTES_RECEIVED);
+        trial_run((trial){kinds[i], LS_FLOAT32, LS_SUM, 0, 10000}, world);
+        assert_int_equal(ls_group_count(world, LS_COUNT_COLLECTIVES), calls + 1);
+        assert_int_equal(ls_group_count(world, LS_COUNT_BYTES_RECEIVED) - bytes, 2 * 40000);
     }
 }
 
-static void expect_usable(ls_group *world) {
-    int32_t one = 1;
-    ls_all_reduce(world, ls_buffer_of(&one, LS_INT32, 1), LS_SUM, NULL);
-    expect_near(one, ls_group_size(world), 0);
-}
-
-/* Rank 1 is the odd one in each of these. */
-static void make_mismatched_call(ls_group *world, int kind, float *data, int64_t count) {
-    bool odd = ls_group_rank(world) == 1;
-    ls_buffer buffer = ls_buffer_of(data, kind == 0 && odd ? LS_INT32 : LS_FLOAT32, count);
-    buffer.shape = kind == 1 && odd ? LS_SHAPE(count - 2) : buffer.shape;
-    buffer.shape = kind == 2 && odd ? LS_SHAPE(count / 2, 2) : buffer.shape;
-    const ls_call_opts *opts = LS_OPTS(ls_call_opts, .label = kind == 3 && odd ? "b" : "a");
-    if (kind == 4 || (kind == 5 && odd)) {
-        ls_broadcast(world, buffer, odd ? 1 : 0, opts);
-    } else {
-        ls_all_reduce(world, buffer, kind == 6 && odd ? LS_MAX : LS_SUM, opts);
-    }
-}
-
-static void mismatch_names_the_field_and_changes_nothing(ls_group *world) {
-    static const char *const fields[] = {"element type", "shape",     "shape",    "label",
-                                         "root",         "operation", "reduction"};
-    static float data[LS__SLOT_BYTES];
-    for (int kind = 0; kind < (int)COUNT(fields); kind++) {
-        for (int64_t count = 2; count <= (int64_t)COUNT(data); count *= LS__SLOT_BYTES / 2) {
-            float own = (float)(1 + ls_group_rank(world));
-            for (int64_t i = 0; i < count; i++) {
-                data[i] = own;
-            }
-            make_mismatched_call(world, kind, data, count);
-            expect_contains(ls_error_message(), "<- different");
-            expect_error(LS_ERR_MISMATCH, fields[kind]);
-            for (int64_t i = 0; i < count; i++) {
-                expect_near(data[i], own, 0);
-            }
-            expect_usable(world);
+static void group_buffers_give_the_same_results(ls_group *world) {
+    size_t size = trial_bytes(&(trial){.dtype = LS_FLOAT32, .count = 5001}, ls_group_size(world));
+    unsigned char *first = ls_group_alloc(world, size + 64);
+    unsigned char *second = ls_group_alloc(world, size);
+    assert_int_equal(first[size], 0);
+    bool is_odd = ls_group_rank(world) == 1;
+    /* All in one allocation, at different offsets; one rank in another; one in private memory. */
+    void *arenas[] = {first + (is_odd ? 64 : 0), is_odd ? second : first, is_odd ? NULL : first};
+    for (trial_kind kind = 0; kind < TRIAL_KINDS; kind++) {
+        for (size_t i = 0; i < 2 * COUNT(arenas); i++) {
+            trial_run(
+                (trial){kind, LS_FLOAT32, LS_MEAN, (int)i % 2, 5001, i, i % 2 == 1, arenas[i / 2]},
+                world);
         }
     }
+    ls_group_free(first);
+    ls_group_free(second);
 }
 
-static void every_rank_gets_the_same_table_with_the_odd_one_marked(ls_group *world) {
-    float data[4] = {0};
-    ls_work *work = NULL;
-    ls_all_reduce(world, ls_buffer_of(data, LS_FLOAT32, ls_group_rank(world) == 0 ? 2 : 4), LS_SUM,
-                  LS_OPTS(ls_call_opts, .label = "loss", .work = &work));
-    expect_ok();
-    ls_work_wait(work);
-    ls_work_destroy(work);
-    assert_string_equal(ls_error_message(),
-                        "the ranks of group \"world\" disagree on call 1:\n"
-                        "  rank 0: all_reduce(float32 [2], sum) \"loss\"  <- different shape\n"
-                        "  ranks 1-3: all_reduce(float32 [4], sum) \"loss\"");
-    ls_error_clear();
+static void expect_text(ls_value value, const char *text) {
+    assert_int_equal(value.size, strlen(text));
+    assert_string_equal(value.data, text);
+    free(value.data);
 }
 
-static void long_labels_are_compared_whole(ls_group *world) {
-    char label[300];
-    memset(label, 'x', sizeof label);
-    label[sizeof label - 1] = '\0';
-    label[0] = ls_group_rank(world) == 0 ? 'a' : 'b';
-    ls_barrier(world, LS_OPTS(ls_call_opts, .label = label));
-    expect_error(LS_ERR_MISMATCH, "different label");
-}
-
-static void invalid_call_on_one_rank_fails_that_call_on_all(ls_group *world) {
-    bool odd = ls_group_rank(world) == 0;
-    int32_t value = 0;
-    ls_broadcast(world, ls_buffer_of(&value, LS_INT32, 1), odd ? 3 : 0, NULL);
-    expect_error(odd ? LS_ERR_ARGUMENT : LS_ERR_MISMATCH,
-                 odd ? "root must be from 0 to 2" : "rank 0: broadcast(invalid arguments)  <-");
-    ls_all_reduce(world, ls_buffer_of(&value, LS_INT32, 1), LS_MEAN, NULL);
-    expect_error(LS_ERR_ARGUMENT, "the mean needs a floating type, not int32");
-    expect_usable(world);
+static void values_of_unknown_length_arrive_whole(ls_group *world) {
+    static char *const texts[] = {"", "one", "the third rank's"};
+    int rank = ls_group_rank(world);
+    ls_value inputs[3];
+    ls_value outputs[3];
+    for (int i = 0; i < 3; i++) {
+        inputs[i] = (ls_value){texts[i], strlen(texts[i])};
+    }
+    ls_broadcast_value(world, outputs, inputs[rank], 2, NULL);
+    expect_text(outputs[0], texts[2]);
+    ls_scatter_values(world, outputs, rank == 1 ? inputs : NULL, 1, NULL);
+    expect_text(outputs[0], texts[rank]);
+    ls_all_gather_values(world, outputs, inputs[rank], NULL);
+    for (int i = 0; i < 3; i++) {
+        expect_text(outputs[i], texts[i]);
+    }
+    ls_gather_values(world, rank == 0 ? outputs : NULL, inputs[rank], 0, NULL);
+    for (int i = 0; i < 3 && rank == 0; i++) {
+        expect_text(outputs[i], texts[i]);
+    }
+    if (rank > 0) {
+        ls_send_value(world, inputs[rank], 0, 4, NULL);
+    }
+    for (int i = 1; i < 3 && rank == 0; i++) {
+        int sender = -1;
+        ls_receive_value(world, outputs, LS_ANY_SOURCE, 4, &sender, NULL);
+        expect_text(outputs[0], texts[sender]);
+    }
 }
 
 int main(int argc, char **argv) {
     static const rank_test tests[] = {
-        ON_RANKS(1, every_type_reduces_in_every_way),
-        ON_RANKS(2, every_type_reduces_in_every_way),
-        ON_RANKS(3, every_type_reduces_in_every_way),
-        ON_RANKS(5, every_type_reduces_in_every_way),
+        ON_RANKS(1, every_collective_gives_the_serial_result),
+        ON_RANKS(2, every_collective_gives_the_serial_result),
+        ON_RANKS(4, every_collective_gives_the_serial_result),
+        ON_RANKS(5, every_collective_gives_the_serial_result),
+        ON_RANKS(2, messages_longer_than_the_staging_memory_pass_in_windows),
+        ON_RANKS(4, messages_longer_than_the_staging_memory_pass_in_windows),
+        ON_RANKS(1, every_type_reduces_in_every_way_or_is_refused_by_name),
+        ON_RANKS(2, every_type_reduces_in_every_way_or_is_refused_by_name),
+        ON_RANKS(4, every_type_reduces_in_every_way_or_is_refused_by_name),
+        ON_RANKS(3, integers_wrap_and_keep_all_their_bits),
         ON_RANKS(3, sums_run_in_rank_order_at_any_size),
         ON_RANKS(3, sixteen_bit_sums_round_once_and_means_do_not_overflow),
         ON_RANKS(3, mean_follows_the_weights_and_ignores_an_empty_rank),
+        ON_RANKS(1, scale_multiplies_before_the_sum),
+        ON_RANKS(4, scale_multiplies_before_the_sum),
         ON_RANKS(3, nan_spreads_through_min_and_max),
-        ON_RANKS(1, broadcast_works_from_every_root),
-        ON_RANKS(3, broadcast_works_from_every_root),
         ON_RANKS(4, barrier_holds_everyone_until_the_last_arrives),
         ON_RANKS(2, changing_payloads_are_never_read_stale),
         ON_RANKS(8, changing_payloads_are_never_read_stale),
-        ON_RANKS(2, asynchronous_call_returns_before_its_peers_arrive),
-        ON_RANKS(3, calls_run_in_order_and_handles_outlive_their_group),
-        ON_RANKS(2, mismatch_names_the_field_and_changes_nothing),
-        ON_RANKS(3, mismatch_names_the_field_and_changes_nothing),
-        ON_RANKS(4, every_rank_gets_the_same_table_with_the_odd_one_marked),
-        ON_RANKS(2, long_labels_are_compared_whole),
-        ON_RANKS(3, invalid_call_on_one_rank_fails_that_call_on_all),
+        ON_RANKS(3, scattering_and_gathering_move_no_byte_twice),
+        ON_RANKS(2, group_buffers_give_the_same_results),
+        ON_RANKS(4, group_buffers_give_the_same_results),
+        ON_RANKS(3, values_of_unknown_length_arrive_whole),
     };
-    return run_rank_tests(argc, argv, tests, COUNT(tests));
+    return run_conformance_tests(argc, argv, tests, COUNT(tests));
 }

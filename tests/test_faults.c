@@ -1,4 +1,4 @@
-/* Collectives when a rank fails, leaves, stops or dies. The processes are real. */
+/* Conformance: a rank fails, leaves, stops or dies. The processes are real. */
 #include <signal.h>
 #include <unistd.h>
 
@@ -7,18 +7,6 @@
 #include "support/files.h"
 #include "support/process.h"
 #include "support/ranks.h"
-
-static void expect_poisoned(ls_group *group, ls_status code, const char *cause) {
-    expect_error(code, cause);
-    ls_barrier(group, NULL);
-    expect_error(code, cause);
-}
-
-static pid_t pid_of_rank(ls_group *world, int rank) {
-    int32_t pid = getpid();
-    ls_broadcast(world, ls_buffer_of(&pid, LS_INT32, 1), rank, NULL);
-    return pid;
-}
 
 static void rank_killed_in_the_middle_of_a_collective_is_named(ls_group *world) {
     static float data[1 << 20];
@@ -36,37 +24,28 @@ static void rank_killed_in_the_middle_of_a_collective_is_named(ls_group *world) 
     expect_poisoned(world, LS_ERR_PEER, "rank 2 died while rank");
 }
 
-static void forked_child_is_refused_and_does_not_hide_a_death(ls_group *world) {
-    if (ls_group_rank(world) == 0) {
-        ls_barrier(world, NULL);
-        expect_error(LS_ERR_PEER, "rank 1 died");
-        write_text("noticed", "yes");
-        wait_for_text("child", "done");
-        assert_true(file_holds("child", "a forked child cannot use its parent's group"));
-    } else if (fork() == 0) {
-        ls_barrier(world, NULL);
-        wait_for_text("noticed", "yes");
-        char report[256];
-        snprintf(report, sizeof report, "%s; done", ls_error_message());
-        write_text("child", report);
-        _exit(0);
-    } else {
+static void death_ends_a_receive_from_any_rank(ls_group *world) {
+    int32_t value = 0;
+    ls_barrier(world, NULL);
+    if (ls_group_rank(world) == 2) {
         raise(SIGKILL);
     }
+    ls_receive(world, ls_buffer_of(&value, LS_INT32, 1), LS_ANY_SOURCE, 0, NULL, NULL);
+    expect_poisoned(world, LS_ERR_PEER, "rank 2 died while rank");
 }
 
-static void forked_child_that_ends_does_not_harm_the_group(ls_group *world) {
-    pid_t child = fork();
-    if (child == 0) {
-        ls_error_set(LS_ERR_STATE, "the child's own");
-        ls_group_destroy(world);
-        exit(0);
-    }
-    assert_int_equal(wait_for_child(child), 0);
+static void survivors_of_a_death_can_go_on_in_a_smaller_group(ls_group *world) {
+    bool absent[4];
     if (ls_group_rank(world) == 1) {
-        ls__sleep(0.1);
+        raise(SIGKILL);
     }
-    assert_int_equal(ls_barrier(world, NULL), LS_OK);
+    ls_monitored_barrier(world, absent, NULL);
+    expect_error(LS_ERR_PEER, "rank 1 died");
+    assert_true(!absent[0] && absent[1] && !absent[2] && !absent[3]);
+    ls_group *rest =
+        ls_group_subset(world, (int[]){0, 2, 3}, 3, LS_OPTS(ls_group_opts, .members_only = true));
+    expect_usable(rest);
+    ls_group_destroy(rest);
 }
 
 static void rank_that_leaves_early_is_named(ls_group *world) {
@@ -77,6 +56,15 @@ static void rank_that_leaves_early_is_named(ls_group *world) {
         expect_poisoned(group, LS_ERR_PEER, "rank 1 left the group");
     }
     ls_group_destroy(group);
+}
+
+static void send_to_a_rank_that_has_left_fails(ls_group *world) {
+    int32_t value = 0;
+    if (ls_group_rank(world) == 0) {
+        ls_send(world, ls_buffer_of(&value, LS_INT32, 1), 1, 3, NULL);
+        expect_poisoned(world, LS_ERR_PEER,
+                        "rank 1 left the group while rank 0 waited in message 1");
+    }
 }
 
 static void rank_that_exits_with_an_error_tells_its_cause(ls_group *world) {
@@ -113,84 +101,95 @@ static void abort_ends_a_wait_on_every_rank(ls_group *world) {
     expect_poisoned(world, LS_ERR_PEER, "rank 1 failed: out of patience");
 }
 
+static void aborting_a_handle_ends_all_that_is_under_way(ls_group *world) {
+    int32_t value = 0;
+    ls_work *works[2];
+    if (ls_group_rank(world) == 0) {
+        ls_barrier(world, LS_OPTS(ls_call_opts, .work = &works[0]));
+        ls_receive(world, ls_buffer_of(&value, LS_INT32, 1), 1, 0, NULL,
+                   LS_OPTS(ls_call_opts, .work = &works[1]));
+        ls_work_abort(works[1], "no longer wanted");
+        for (int i = 0; i < 2; i++) {
+            ls_work_wait(works[i]);
+            ls_work_destroy(works[i]);
+            expect_error(LS_ERR_PEER, "rank 0 failed: no longer wanted");
+        }
+    }
+    while (ls_group_check(world) == LS_OK) {
+        ls__sleep(0.001);
+    }
+    expect_error(LS_ERR_PEER, "rank 0 failed: no longer wanted");
+}
+
 static void deadline_tells_a_stopped_rank_from_a_slow_one(ls_group *world) {
     pid_t stopped = pid_of_rank(world, 1);
+    bool absent[3];
     if (ls_group_rank(world) == 1) {
         raise(SIGSTOP);
-    } else if (ls_group_rank(world) == 2) {
+    }
+    while (ls_group_rank(world) == 0 && !ls__host_process_is_stopped(stopped)) {
+        ls__sleep(0.001);
+    }
+    if (ls_group_rank(world) == 2) {
         wait_for_text("deadline", "passed");
-        ls_barrier(world, NULL);
-        expect_poisoned(world, LS_ERR_TIMEOUT, "did not arrive within 0.1 s");
-    } else {
-        while (!ls__host_process_is_stopped(stopped)) {
-            ls__sleep(0.001);
-        }
-        ls_barrier(world, LS_OPTS(ls_call_opts, .timeout = 0.1));
+    }
+    ls_monitored_barrier(world, absent,
+                         LS_OPTS(ls_call_opts, .timeout = ls_group_rank(world) == 0 ? 0.1 : 0));
+    if (ls_group_rank(world) == 0) {
         kill(stopped, SIGKILL);
         write_text("deadline", "passed");
-        expect_contains(ls_error_message(), ", stopped), rank 2 (pid");
-        expect_poisoned(world, LS_ERR_TIMEOUT, ", running) did not arrive");
     }
+    assert_true(!absent[0] && absent[1] && absent[2]);
+    expect_contains(ls_error_message(), ", stopped), rank 2 (pid");
+    expect_poisoned(world, LS_ERR_TIMEOUT, ", running) did not arrive within 0.1 s");
 }
 
-static void joining_has_a_deadline_that_names_who_is_missing(ls_group *world) {
+static void receive_has_a_deadline(ls_group *world) {
+    int32_t value = 0;
     if (ls_group_rank(world) == 0) {
-        assert_null(ls_group_from_env(LS_OPTS(ls_group_opts, .timeout = 0.1)));
-        expect_error(LS_ERR_TIMEOUT, "rank 1 did not join group \"world\" within 0.1 s");
+        ls_receive(world, ls_buffer_of(&value, LS_INT32, 1), 1, 0, NULL,
+                   LS_OPTS(ls_call_opts, .timeout = 0.05));
+        write_text("deadline", "passed");
+    } else {
+        wait_for_text("deadline", "passed");
+        ls_send(world, ls_buffer_of(&value, LS_INT32, 1), 0, 0, NULL);
     }
-    ls_barrier(world, NULL);
+    expect_poisoned(world, LS_ERR_TIMEOUT,
+                    "did not arrive within 0.05 s while rank 0 waited in message 1");
 }
 
-static void ranks_that_disagree_on_the_size_refuse_each_other(ls_group *world) {
-    if (ls_group_rank(world) == 1) {
-        setenv("WORLD_SIZE", "3", 1);
-        setenv("LOCAL_WORLD_SIZE", "3", 1);
+static bool always(void *user) {
+    (void)user;
+    return true;
+}
+
+static void interruption_ends_a_wait_and_reaches_the_peers(ls_group *world) {
+    if (ls_group_rank(world) == 0) {
+        ls_comm_set_hooks(LS_OPTS(ls_comm_hooks, .is_interrupted = always));
+        ls_barrier(world, NULL);
+        write_text("interrupted", "yes");
+        expect_poisoned(world, LS_ERR_INTERRUPTED, "an interruption came while rank 0 waited");
+    } else {
+        wait_for_text("interrupted", "yes");
+        ls_barrier(world, NULL);
+        expect_poisoned(world, LS_ERR_PEER, "an interruption came while rank 0 waited");
     }
-    assert_null(ls_group_from_env(NULL));
-    expect_error(LS_ERR_MISMATCH, "rank 1 expects 3 ranks, but rank 0 expects 2");
-}
-
-static void expect_join_refused(const char *name, const char *value, ls_status code,
-                                const char *fragment) {
-    setenv(name, value, 1);
-    assert_null(ls_group_from_env(NULL));
-    expect_error(code, fragment);
-}
-
-static void jobs_that_cannot_be_served_are_refused_by_name(ls_group *world) {
-    (void)world;
-    expect_join_refused("WORLD_SIZE", "two", LS_ERR_ARGUMENT, "WORLD_SIZE is \"two\"");
-    expect_join_refused("WORLD_SIZE", "300", LS_ERR_UNSUPPORTED, "runs on one host");
-    expect_join_refused("LOCAL_WORLD_SIZE", "300", LS_ERR_UNSUPPORTED, "at most 256 ranks");
-    expect_join_refused("RANK", "300", LS_ERR_ARGUMENT, "from 0 to 299");
-    unsetenv("WORLD_SIZE");
-    expect_join_refused("OMPI_COMM_WORLD_SIZE", "4", LS_ERR_UNSUPPORTED, "mpirun or srun");
-}
-
-static void printing_to_closed_streams_cannot_reach_shared_memory(ls_group *world) {
-    close(STDIN_FILENO);
-    close(STDOUT_FILENO);
-    ls_group *group = ls_group_duplicate(world, "late");
-    assert_int_equal(write(STDIN_FILENO, "rubbish", 7), -1);
-    assert_int_equal(write(STDOUT_FILENO, "rubbish", 7), -1);
-    assert_int_equal(ls_barrier(group, NULL), LS_OK);
-    ls_group_destroy(group);
 }
 
 int main(int argc, char **argv) {
     static const rank_test tests[] = {
         KILLING_RANK(2, 4, rank_killed_in_the_middle_of_a_collective_is_named),
-        KILLING_RANK(1, 2, forked_child_is_refused_and_does_not_hide_a_death),
-        ON_RANKS(2, forked_child_that_ends_does_not_harm_the_group),
+        KILLING_RANK(2, 3, death_ends_a_receive_from_any_rank),
+        KILLING_RANK(1, 4, survivors_of_a_death_can_go_on_in_a_smaller_group),
         ON_RANKS(3, rank_that_leaves_early_is_named),
+        ON_RANKS(2, send_to_a_rank_that_has_left_fails),
         ON_RANKS(2, rank_that_exits_with_an_error_tells_its_cause),
         ON_RANKS(3, pending_error_reaches_every_group_at_the_next_collective),
         ON_RANKS(3, abort_ends_a_wait_on_every_rank),
+        ON_RANKS(2, aborting_a_handle_ends_all_that_is_under_way),
         KILLING_RANK(1, 3, deadline_tells_a_stopped_rank_from_a_slow_one),
-        ON_RANKS(2, joining_has_a_deadline_that_names_who_is_missing),
-        ON_RANKS(2, ranks_that_disagree_on_the_size_refuse_each_other),
-        ON_RANKS(1, jobs_that_cannot_be_served_are_refused_by_name),
-        ON_RANKS(2, printing_to_closed_streams_cannot_reach_shared_memory),
+        ON_RANKS(2, receive_has_a_deadline),
+        ON_RANKS(2, interruption_ends_a_wait_and_reaches_the_peers),
     };
-    return run_rank_tests(argc, argv, tests, COUNT(tests));
+    return run_conformance_tests(argc, argv, tests, COUNT(tests));
 }

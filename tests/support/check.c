@@ -18,7 +18,9 @@ int enter_test(void **state) {
     test_scope = ls_scope_begin();
     bytes_before = memory_stats().live_bytes;
     snprintf(folder, sizeof folder, "/tmp/lockstep-test-XXXXXX");
-    return mkdtemp(folder) != NULL && chdir(folder) == 0 ? 0 : -1;
+    /* So that the dumps of failing ranks go where the test is cleaned up. */
+    bool is_ready = mkdtemp(folder) != NULL && setenv("TMPDIR", folder, 1) == 0;
+    return is_ready && chdir(folder) == 0 ? 0 : -1;
 }
 
 static int remove_entry(const char *path, const struct stat *file, int kind, struct FTW *where) {

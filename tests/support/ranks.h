@@ -17,7 +17,21 @@ typedef struct rank_test {
 #define KILLING_RANK(victim, ranks, body)                                                          \
     { #body " on " #ranks, body, ranks, victim }
 
-/* The whole of a test program's main. */
+/* The whole of a test program's main, for tests on shared memory. */
 int run_rank_tests(int argc, char **argv, const rank_test *tests, size_t count);
+
+/* The same for the conformance suite, whose tests run once on each transport. */
+int run_conformance_tests(int argc, char **argv, const rank_test *tests, size_t count);
+
+/* Checks that the group still sums. */
+void expect_usable(ls_group *group);
+
+/* Checks and clears the pending error, and that the next call fails with the same. */
+void expect_poisoned(ls_group *group, ls_status code, const char *cause);
+
+/* Checks that every rank has the same pending error, and leaves it pending. */
+void expect_same_error_everywhere(ls_group *group);
+
+int pid_of_rank(ls_group *group, int rank);
 
 #endif
