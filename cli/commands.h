@@ -8,5 +8,7 @@ int command_bench(int argc, char **argv);
 int command_train(int argc, char **argv);
 int command_generate(int argc, char **argv);
 int command_run(int argc, char **argv);
+int command_status(int argc, char **argv);
+int command_trace(int argc, char **argv);
 
 #endif

@@ -18,6 +18,8 @@ static const struct {
     {"generate", command_generate, "continue a text with a trained model"},
     {"bench", command_bench, "time a collective"},
     {"run", command_run, "start several ranks of your own program"},
+    {"status", command_status, "show where the ranks of a running job are, and who waits for whom"},
+    {"trace", command_trace, "explain a failed job from its dumps, and write a timeline"},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 

@@ -65,7 +65,8 @@ ls_status ls_recorder_dump(const char *folder);
 ls_status ls_job_status(int pid, const char *folder, FILE *out);
 
 /* Reads the dumps in `folder`, and prints a diagnosis. NULL means the job that last dumped to the
- * default place. If `timeline` is not NULL, writes there a file that Perfetto opens. */
+ * default place. If `timeline` is not NULL, writes there a file that Perfetto opens; "" means
+ * timeline.json beside the dumps. */
 ls_status ls_job_trace(const char *folder, const char *timeline, FILE *out);
 
 LS_END_DECLS

@@ -1,15 +1,11 @@
 #include "comm/recorder/dump.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/env.h"
 #include "base/shape.h"
+#include "comm/recorder/files.h"
 #include "comm/recorder/json.h"
 #include "comm/recorder/neighbours.h"
 #include "comm/recorder/reader.h"
@@ -67,11 +63,19 @@ static void write_record(FILE *file, const ls__flight_record *record) {
         fprintf(file, ",\"dtype\":\"%s\",\"shape\":%s", ls_dtype_name(call->dtype),
                 ls__shape_phrase(&call->shape).text);
     }
+    if (call->kind == LS__SEND || call->kind == LS__RECEIVE) {
+        ls__json_put_integer_field(file, "peer", call->root);
+        ls__json_put_integer_field(file, "tag", call->tag);
+    }
+    if (!is_message) {
+        fprintf(file, ",\"digest\":\"%016" PRIx64 "\"", call->refused ? 0 : ls__call_digest(call));
+    }
     ls__json_put_text_field(file, "call", ls__call_phrase(call).text);
     fputs("}\n", file);
 }
 
-static void write_page(FILE *file, const ls__page *page) {
+static void write_page(FILE *file, const void *content) {
+    const ls__page *page = content;
     write_process(file, page);
     for (int i = 0; i < LS__MOST_PAGE_GROUPS; i++) {
         if (page->groups[i].age > 0) {
@@ -84,70 +88,13 @@ static void write_page(FILE *file, const ls__page *page) {
             write_record(file, record);
         }
     }
-}
-
-static bool make_folders(const char *path) {
-    char partial[PATH_MAX];
-    for (size_t length = 1; length <= strlen(path) && length < sizeof partial; length++) {
-        snprintf(partial, length + 1, "%s", path);
-        if ((path[length] == '/' || path[length] == '\0') && mkdir(partial, 0700) != 0 &&
-            errno != EEXIST) {
-            ls__error_errno("cannot make the folder %s", partial);
-            return false;
-        }
-    }
-    return true;
-}
-
-bool ls__dump_default_root(char path[PATH_MAX]) {
-    snprintf(path, PATH_MAX, "%s/lockstep-%u", ls__env_text("TMPDIR", "/tmp"), geteuid());
-    struct stat folder;
-    if (make_folders(path) &&
-        (lstat(path, &folder) != 0 || !S_ISDIR(folder.st_mode) || folder.st_uid != geteuid())) {
-        ls_error_set(LS_ERR_STATE, "%s is not a folder of this user; set LOCKSTEP_TRACE_DIR", path);
-    }
-    return ls_ok();
-}
-
-/* Under another name first, since a rank and its peer may dump the same page at once. */
-static void write_file(const ls__page *page, const char *path) {
-    char draft[PATH_MAX + 8];
-    snprintf(draft, sizeof draft, "%s.XXXXXX", path);
-    int fd = mkostemp(draft, O_CLOEXEC);
-    FILE *file = fd < 0 ? NULL : fdopen(fd, "w");
-    if (file == NULL) {
-        ls__error_errno("cannot write %s", path);
-        if (fd >= 0) {
-            close(fd);
-            unlink(draft);
-        }
-        return;
-    }
-    write_page(file, page);
-    bool is_whole = ferror(file) == 0;
-    if (fclose(file) != 0 || !is_whole || rename(draft, path) != 0) {
-        ls__error_errno("cannot write %s", path);
-        unlink(draft);
-    }
+    fputs("{\"type\":\"end\"}\n", file);
 }
 
 bool ls__dump_page(const ls__page *page, const char *folder) {
-    char path[PATH_MAX] = "";
-    folder = folder != NULL ? folder : ls__env_text("LOCKSTEP_TRACE_DIR", NULL);
-    if (folder != NULL) {
-        snprintf(path, sizeof path, "%s", folder);
-    } else if (ls__dump_default_root(path)) {
-        ls__text_append(path, sizeof path, "/%s", page->head.job);
-    }
-    if (*path == '\0') {
-        ls_error_set(LS_ERR_ARGUMENT, "the name of the folder for dumps is empty");
-    }
-    if (ls_ok() && make_folders(path)) {
-        ls__text_append(path, sizeof path, "/%s-rank-%d.jsonl", page->head.job,
-                        page->head.job_rank);
-        write_file(page, path);
-    }
-    return ls_ok();
+    char path[PATH_MAX];
+    return ls__dump_prepare_path(&page->head, folder, path) &&
+           ls__write_whole_file(path, write_page, page);
 }
 
 static void dump_process(int pid, const char *folder) {

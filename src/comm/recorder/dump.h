@@ -2,17 +2,11 @@
 #ifndef LS_COMM_RECORDER_DUMP_H
 #define LS_COMM_RECORDER_DUMP_H
 
-#include <limits.h>
-
 #include "comm/recorder/page.h"
 
 enum { LS__DUMP_FORMAT = 1 };
 
 extern const char *const ls__record_state_names[LS__RECORD_STATES];
-
-/* $TMPDIR/lockstep-UID, which holds a folder for each job. False, with an error, if it belongs to
- * someone else. It is made if need be. */
-bool ls__dump_default_root(char path[PATH_MAX]);
 
 /* Writes JOB-rank-N.jsonl in `folder`, or where the environment says if that is NULL. */
 bool ls__dump_page(const ls__page *page, const char *folder);

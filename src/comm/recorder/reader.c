@@ -85,6 +85,10 @@ ls__page *ls__page_read(int fd) {
     for (int64_t i = 0; i < head.capacity; i++) {
         ls__call_sanitize(&page->records[i].call);
         page->records[i].call.sequence = page->records[i].sequence;
+        /* A busy owner adds records while we copy, and may lap a small ring. */
+        if (page->records[i].id > page->recorded && page->records[i].id < INT64_MAX) {
+            page->recorded = page->records[i].id;
+        }
     }
     return page;
 }
