@@ -16,9 +16,10 @@ int command_status(int argc, char **argv) {
     const command_syntax syntax = {
         .name = "status",
         .usage = "[PID] [--dump DIR]",
-        .about = "Shows where each rank of a running job is, and who waits for whom. PID is a rank,\n"
-                 "or anything that started ranks. Without it, all your jobs on this host are shown.\n"
-                 "The job need not respond, and is not disturbed.",
+        .about =
+            "Shows where each rank of a running job is, and who waits for whom. PID is a rank,\n"
+            "or anything that started ranks. Without it, all your jobs on this host are shown.\n"
+            "The job need not respond, and is not disturbed.",
         .examples = "  lockstep status\n"
                     "  lockstep status 4242 --dump dumps && lockstep trace dumps\n",
         .flags = flags,

@@ -13,8 +13,9 @@ int command_trace(int argc, char **argv) {
     const command_syntax syntax = {
         .name = "trace",
         .usage = "[DIR] [--out FILE]",
-        .about = "Reads the dumps that a job left in DIR, says what went wrong, and writes a timeline\n"
-                 "for Perfetto. Without DIR, it takes the job that dumped last.",
+        .about =
+            "Reads the dumps that a job left in DIR, says what went wrong, and writes a timeline\n"
+            "for Perfetto. Without DIR, it takes the job that dumped last.",
         .examples = "  lockstep trace\n"
                     "  lockstep trace dumps --out hang.json\n",
         .flags = flags,

@@ -40,7 +40,8 @@ static ls__call_text whereabouts(const ls__history *history, int index) {
     }
     ls__call_text text;
     if (found == NULL) {
-        snprintf(text.text, sizeof text.text, "has no %s", rank == NULL ? "dump" : "call on record");
+        snprintf(text.text, sizeof text.text, "has no %s",
+                 rank == NULL ? "dump" : "call on record");
     } else {
         snprintf(text.text, sizeof text.text, "%s %s", is_inside ? "was in" : "had last made",
                  place_of(history, found).text);
@@ -274,6 +275,9 @@ int ls__tell_broken_collectives(const ls__history *history, const char *told, FI
 
 /* ---- Who is late ---- */
 
+/* Some rank is always last, and naming it for so little would only mislead. */
+static const double negligible_seconds = 0.01;
+
 typedef struct lateness {
     int64_t times;
     double seconds; /* from the first rank's entry to its own, when it came last */
@@ -318,7 +322,7 @@ void ls__tell_straggler(const ls__history *history, FILE *out) {
         total.seconds += by_rank[rank].seconds;
         worst = by_rank[rank].seconds > by_rank[worst].seconds ? rank : worst;
     }
-    if (total.seconds > 0) {
+    if (total.seconds > negligible_seconds) {
         ls__say(out,
                 "\nThe others waited most for rank %d: %s of %s in all. It came last to %" PRId64
                 " of %" PRId64 " collectives.\n",

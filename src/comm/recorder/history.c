@@ -289,7 +289,8 @@ ls__history *ls__history_read(const char *folder) {
     if (count < 0) {
         ls__error_errno("cannot read the folder %s", folder);
     } else if (count == 0) {
-        ls_error_set(LS_ERR_STATE, "%s holds no dump, whose name would be JOB-rank-N.jsonl", folder);
+        ls_error_set(LS_ERR_STATE, "%s holds no dump, whose name would be JOB-rank-N.jsonl",
+                     folder);
     }
     ls__history *history = ls_ok() ? ls__alloc(1, sizeof *history) : NULL;
     if (history != NULL) {

@@ -160,8 +160,8 @@ static void report_no_job(const ls__survey *survey, int pid, FILE *out) {
     } else if (pid == 0) {
         ls__say(out, "No job of this user has joined a group on this host.\n");
     } else if (kill(pid, 0) != 0 && errno == ESRCH) {
-        ls_error_set(LS_ERR_STATE, "there is no process %d; if its job failed, try `lockstep trace`",
-                     pid);
+        ls_error_set(LS_ERR_STATE,
+                     "there is no process %d; if its job failed, try `lockstep trace`", pid);
     } else {
         ls_error_set(LS_ERR_STATE,
                      "neither process %d nor any that it started has joined a group as this user",

@@ -31,8 +31,8 @@ static int track_id(int rank, int track) {
 static void write_rank_name(FILE *file, const ls__past_rank *rank) {
     char name[128];
     snprintf(name, sizeof name, "rank %d (pid %d on %s)", rank->rank, rank->pid, rank->host);
-    fprintf(file, "\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":%d,\"args\":{\"name\":",
-            rank->rank);
+    fprintf(file,
+            "\n{\"ph\":\"M\",\"name\":\"process_name\",\"pid\":%d,\"args\":{\"name\":", rank->rank);
     ls__json_put_text(file, name);
     fputs("}}", file);
 }

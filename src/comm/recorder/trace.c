@@ -94,7 +94,8 @@ static void tell_sources(const ls__history *history, const char *folder, FILE *o
         ls__say(out, "There is no dump of %s.\n", ls__ranks_phrase(&missing).text);
     }
     if (ls__rank_set_count(&wrapped) > 0) {
-        ls__say(out, "The oldest calls of %s are no longer on record; LOCKSTEP_RECORDS keeps more.\n",
+        ls__say(out,
+                "The oldest calls of %s are no longer on record; LOCKSTEP_RECORDS keeps more.\n",
                 ls__ranks_phrase(&wrapped).text);
     }
 }
