@@ -128,6 +128,20 @@ static void cycle_that_cannot_be_proved_is_shown(void **state) {
     assert_null(strstr(result.out, "The job is waiting"));
 }
 
+static void busy_job_with_open_receives_is_not_called_stuck(void **state) {
+    (void)state;
+    pid_t launcher = start_mishap("LOCKSTEP_RECORDS=16", 2, "busy");
+    /* By now the waits are old enough to count as a cycle, were no other calls ending. */
+    await_status(launcher, " s  for rank 0 in message 2");
+    command_result result = await_status(launcher, "Nothing is stuck as yet");
+    expect_contains(result.out, "; another call ended ");
+    expect_contains(result.out, "for rank 1 in message 1");
+    expect_contains(result.out, "for rank 1 in message 2");
+    result = run_command("$lockstep status %d --dump out && $lockstep trace out", (int)launcher);
+    expect_status(&result, 0);
+    expect_contains(result.out, "The oldest calls of ranks 0-1 are no longer on record");
+}
+
 static void label_cannot_control_the_terminal(void **state) {
     (void)state;
     pid_t launcher = start_mishap("", 2, "wild-label");
@@ -180,6 +194,7 @@ int main(int argc, char **argv) {
         MISHAP_TEST(rank_that_has_not_joined_is_named),
         MISHAP_TEST(ranks_of_another_launcher_are_one_job_before_they_have_met),
         MISHAP_TEST(cycle_that_cannot_be_proved_is_shown),
+        MISHAP_TEST(busy_job_with_open_receives_is_not_called_stuck),
         MISHAP_TEST(label_cannot_control_the_terminal),
         MISHAP_TEST(dump_from_outside_holds_every_rank),
         TEST(wrong_usage_is_refused),

@@ -203,6 +203,8 @@ static void bad_file_is_refused_with_its_line_and_cause(void **state) {
     expect_unreadable(PROCESS "\n{\"type\":\"group\",\"group\":\"0123456789abcdef\",\"name\":\"\","
                               "\"ranks\":[0,4096]}\n",
                       "line 2: \"ranks\" is missing, or is not a list of ranks below 4096");
+    expect_unreadable(PROCESS "\n{\"type\":\"Group\"}\n", "line 2: \"type\" is \"Group\"");
+    expect_unreadable(PROCESS "\r" END "\r", "line 1: lines end in a carriage return alone");
     static char long_line[70000];
     memset(long_line, ' ', sizeof long_line - 1);
     expect_unreadable(long_line, "line 1: the line is longer than 64 KiB");
@@ -218,7 +220,7 @@ static void bad_file_is_refused_with_its_line_and_cause(void **state) {
 static void dump_that_an_editor_or_script_has_saved_is_read(void **state) {
     (void)state;
     write_text("j-rank-0.jsonl", "\xef\xbb\xbf" PROCESS "\r\n\r\n"
-                                 "{ \"more\" : [1, null, \"]\"], \"type\" : \"new\" }\r\n" END);
+                                 "{ \"more\" : [1, null, \"]\"], \"type\" : \"end\" }");
     write_text("run.jsonl", "another program's");
     expect_contains(trace(".").out, "First cause: café 😀 ?\n");
 }

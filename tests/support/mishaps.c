@@ -261,6 +261,20 @@ static void on_request(ls_group *world) {
     ls_recorder_dump(NULL);
 }
 
+/* A healthy job, whose ranks each keep two receives open. It goes on until it is ended. */
+static void busy(ls_group *world) {
+    static float inbox[2];
+    for (int tag = 0; tag < 2; tag++) {
+        ls_work *work = NULL;
+        ls_receive(world, ls_buffer_of(&inbox[tag], LS_FLOAT32, 1), LS_ANY_SOURCE, tag, NULL,
+                   LS_OPTS(ls_call_opts, .work = &work));
+        ls_work_detach(work);
+    }
+    for (double start = ls__now(); ls_ok() && ls__now() - start < 300;) {
+        step(world, 1);
+    }
+}
+
 static void over_limit(ls_group *world) {
     steps(world, 100);
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){10000, 10000});
@@ -297,6 +311,7 @@ static const struct {
     {"forks", forks},
     {"wild-label", wild_label},
     {"on-request", on_request},
+    {"busy", busy},
     {"over-limit", over_limit},
     {"never-joins", exits},
 };

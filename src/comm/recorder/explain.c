@@ -69,7 +69,8 @@ static bool tell_cycle(ls__snapshot *snapshot, bool is_frozen, FILE *out) {
     ls__waiter *waiters = snapshot->waiters;
     for (int i = 0; i < snapshot->count; i++) {
         const ls__wait_entry *wait = wait_of(snapshot, i, is_frozen);
-        waiters[i].is_trapped = wait != NULL && ls__now() - wait->since > settle_seconds;
+        waiters[i].is_trapped = wait != NULL && ls__now() - wait->since > settle_seconds &&
+                                snapshot->views[i].idle > settle_seconds;
     }
     ls__graph_trap(waiters, snapshot->count);
     int start = 0;
@@ -167,7 +168,7 @@ void ls__snapshot_explain(ls__snapshot *snapshot, FILE *out) {
     if (ls__rank_set_count(&waiting) == 0) {
         ls__say(out, "No rank is waiting for another.\n");
     } else {
-        ls__say(out, "The waits of %s are for bytes on their way, or have only just begun.\n",
-                ls__ranks_phrase(&waiting).text);
+        ls__say(out,
+                "Nothing is stuck as yet: bytes are on their way, or calls still begin and end.\n");
     }
 }

@@ -26,16 +26,17 @@ static ls__call_text place_of(const ls__history *history, const ls__past_call *c
     return place;
 }
 
-/* "was in call 7 of ...": the oldest call that it did not finish, or else the last that it did. */
+/* "was in call 7 of ...": the last call that it finished, or the one after that. An older one that
+ * is unfinished is asynchronous, and has not held it up. */
 static ls__call_text whereabouts(const ls__history *history, int index) {
     const ls__past_rank *rank = history->ranks[index];
     const ls__past_call *found = NULL;
     bool is_inside = false;
-    for (size_t i = 0; rank != NULL && i < rank->count && !is_inside; i++) {
+    for (size_t i = 0; rank != NULL && i < rank->count; i++) {
         const ls__past_call *call = &rank->calls[i];
-        if (call->state != LS__SCHEDULED) {
+        if (call->state != LS__SCHEDULED && !(is_inside && ls__past_call_is_unfinished(call))) {
             is_inside = ls__past_call_is_unfinished(call);
-            found = is_inside || found == NULL || call->ended >= found->ended ? call : found;
+            found = call;
         }
     }
     ls__call_text text;

@@ -67,6 +67,9 @@ static bool read_object(source *from) {
         }
         if (ls__json_split(text, &from->object)) {
             ls__json_get_text(&from->object, "type", from->type, sizeof from->type);
+            ls__make_printable(from->type);
+        } else if (strstr(text, "}\r{") != NULL) {
+            refuse(from, "lines end in a carriage return alone, and not in a line feed");
         } else if (feof(from->file) && *text == '{') {
             refuse(from, "the dump is cut short, in the middle of this line");
         } else {
@@ -204,7 +207,6 @@ static void read_call(const source *from, ls__history *history, ls__past_rank *r
     }
 }
 
-/* Lines of a type that this release does not know are passed over. */
 static void read_body(source *from, ls__history *history, ls__past_rank *rank) {
     while (ls_ok() && read_object(from)) {
         if (strcmp(from->type, "end") == 0) {
@@ -217,8 +219,9 @@ static void read_body(source *from, ls__history *history, ls__past_rank *rank) {
             read_group(from, history);
         } else if (strcmp(from->type, "collective") == 0 || strcmp(from->type, "message") == 0) {
             read_call(from, history, rank);
-        } else if (from->type[0] == '\0' || strcmp(from->type, "process") == 0) {
-            refuse(from, "\"type\" is missing, or a second dump starts here");
+        } else {
+            refuse(from, "\"type\" is \"%s\", but must be group, collective, message or end",
+                   from->type);
         }
     }
     refuse(from, "the dump is cut short: it lacks its last line, of \"type\":\"end\"");

@@ -7,21 +7,30 @@
 
 #include "comm/recorder/words.h"
 
+/* The bytes at the start of the text that JSON takes as they are. */
+static size_t plain_length(const char *text) {
+    size_t length = 0;
+    while ((unsigned char)text[length] >= ' ' && text[length] != '"' && text[length] != '\\' &&
+           ls__character_length(text + length) > 0) {
+        length += (size_t)ls__character_length(text + length);
+    }
+    return length;
+}
+
 void ls__json_put_text(FILE *file, const char *text) {
-    putc_unlocked('"', file);
+    fputc('"', file);
     for (const char *at = text; *at != '\0';) {
-        int length = ls__character_length(at);
-        if (*at == '"' || *at == '\\' || *at == '\n') {
-            putc_unlocked('\\', file);
-            putc_unlocked(*at == '\n' ? 'n' : *at, file);
-        } else if ((unsigned char)*at < ' ' || length == 0) {
-            putc_unlocked('?', file);
+        size_t length = plain_length(at);
+        if (length > 0) {
+            fwrite(at, 1, length, file);
+        } else if (*at == '"' || *at == '\\' || *at == '\n') {
+            fprintf(file, "\\%c", *at == '\n' ? 'n' : *at);
         } else {
-            fwrite_unlocked(at, 1, (size_t)length, file);
+            fputc('?', file);
         }
         at += length == 0 ? 1 : length;
     }
-    putc_unlocked('"', file);
+    fputc('"', file);
 }
 
 void ls__json_put_text_field(FILE *file, const char *key, const char *text) {
@@ -128,8 +137,8 @@ static int unescape(const char *at, char character[5]) {
         encode(0x10000 + ((code & 0x3ff) << 10 | (low & 0x3ff)), character);
         return 12;
     }
-    if (code != 0) {
-        encode(code, character);
+    if (code != 0 || strncmp(at, "\\u0000", 6) == 0) {
+        encode(code == 0 ? '?' : code, character);
         return 6;
     }
     character[0] = '?';

@@ -1,5 +1,6 @@
 #include "comm/recorder/snapshot.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -78,6 +79,14 @@ static const ls__flight_record *telling_record(const ls__page *page) {
     return latest;
 }
 
+static double idle_seconds(const ls__page *page) {
+    int64_t latest = 0;
+    for (int64_t i = 0; i < page->head.capacity; i++) {
+        latest = page->records[i].ended > latest ? page->records[i].ended : latest;
+    }
+    return latest == 0 ? INFINITY : (double)(ls__wall_clock() - latest) * 1e-9;
+}
+
 static void locate(ls__rank_view *view, const ls__page *page, const ls__wait_entry *wait) {
     const ls__flight_record *record = wait == NULL ? telling_record(page) : NULL;
     if (wait != NULL) {
@@ -112,6 +121,7 @@ void ls__snapshot_add(ls__snapshot *snapshot, const ls__page *page, bool is_aliv
         keep_waits(snapshot, &waiter->stall, &page->stall);
     }
     const ls__wait_entry *wait = ls__stall_oldest_wait(&waiter->stall);
+    view->idle = idle_seconds(page);
     locate(view, page, wait);
     if (!is_alive) {
         view->condition = is_in_group ? LS__DEAD : LS__EXITED;

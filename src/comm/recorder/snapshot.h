@@ -20,6 +20,7 @@ typedef struct ls__rank_view {
     int pid;
     ls__condition condition;
     double seconds;  /* that it has been where it is, or negative */
+    double idle;     /* seconds since any call of its ended */
     char where[512]; /* "in call 7 of ...", "after call 6 of ..." */
     ls__error mismatch;
     ls__error failure;

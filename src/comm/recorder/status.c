@@ -4,11 +4,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "comm/recorder/dump.h"
 #include "comm/recorder/reader.h"
 #include "comm/recorder/snapshot.h"
 #include "comm/recorder/survey.h"
 #include "comm/recorder/words.h"
+
+enum { MOST_FURTHER_WAITS = 3 };
 
 static const char *const condition_names[LS__CONDITIONS] = {
     [LS__RUNNING] = "running", [LS__WAITING] = "waiting", [LS__STOPPED] = "stopped",
@@ -21,39 +24,52 @@ static void print_row(FILE *out, const char *rank, const char *pid, const char *
     ls__say(out, "%4s  %7s  %-7s  %7s  %s\n", rank, pid, state, time, where);
 }
 
-/* "for ranks 1-2 in call 7 of ..., and in 2 more calls" */
-static void describe_wait(const ls__rank_view *view, const ls__stall *stall, char *text,
-                          size_t capacity) {
-    const ls__wait_entry *wait = ls__stall_oldest_wait(stall);
-    if (wait != NULL) {
-        ls__rank_set awaited = {{0}};
-        ls__wait_add_awaited(wait, &awaited);
-        bool has_choice = wait->need == LS__NEEDS_ANY && wait->count > 1;
-        ls__text_append(text, capacity, "for %s%s%s%s ", has_choice ? "any of " : "",
-                        wait->need == LS__NEEDS_BYTES ? "the bytes of " : "",
-                        wait->count == 0 ? "nobody" : ls__ranks_phrase(&awaited).text,
-                        wait->count > LS__MOST_AWAITED ? " and more" : "");
+/* "for ranks 1-2 in call 7 of ..." */
+static void describe_wait(const ls__wait_entry *wait, char *text, size_t capacity) {
+    ls__rank_set awaited = {{0}};
+    ls__wait_add_awaited(wait, &awaited);
+    bool has_choice = wait->need == LS__NEEDS_ANY && wait->count > 1;
+    snprintf(text, capacity, "for %s%s%s%s in %s", has_choice ? "any of " : "",
+             wait->need == LS__NEEDS_BYTES ? "the bytes of " : "",
+             wait->count == 0 ? "nobody" : ls__ranks_phrase(&awaited).text,
+             wait->count > LS__MOST_AWAITED ? " and more" : "",
+             ls__call_place(&wait->call, wait->group).text);
+}
+
+static void print_further_waits(const ls__stall *stall, const ls__wait_entry *oldest, FILE *out) {
+    char text[1024];
+    int count = 0;
+    for (const ls__wait_entry *wait = stall->waits; wait < stall->waits + stall->extent; wait++) {
+        if (wait != oldest && wait->need != LS__NEEDS_NOTHING && count++ < MOST_FURTHER_WAITS) {
+            describe_wait(wait, text, sizeof text);
+            print_row(out, "", "", "and", ls__duration_phrase(ls__now() - wait->since).text, text);
+        }
     }
-    ls__text_append(text, capacity, "%s", view->where);
-    int others = -1;
-    for (int slot = 0; slot < stall->extent; slot++) {
-        others += stall->waits[slot].need != LS__NEEDS_NOTHING;
-    }
-    if (others > 0) {
-        ls__text_append(text, capacity, ", and in %d more %s", others,
-                        others == 1 ? "call" : "calls");
+    if (count > MOST_FURTHER_WAITS) {
+        snprintf(text, sizeof text, "in %d more", count - MOST_FURTHER_WAITS);
+        print_row(out, "", "", "and", "", text);
     }
 }
 
 static void print_view(const ls__rank_view *view, const ls__stall *stall, FILE *out) {
+    const ls__wait_entry *oldest = ls__stall_oldest_wait(stall);
     char rank[16];
     char pid[16];
-    char where[1024] = "";
+    char where[1024];
     snprintf(rank, sizeof rank, "%d", view->rank);
     snprintf(pid, sizeof pid, "%d", view->pid);
-    describe_wait(view, stall, where, sizeof where);
+    snprintf(where, sizeof where, "%s", view->where);
+    if (oldest != NULL) {
+        describe_wait(oldest, where, sizeof where);
+    }
+    /* By a margin, since the two times come from different clocks. */
+    if (oldest != NULL && view->idle + 0.1 < view->seconds) {
+        ls__text_append(where, sizeof where, "; another call ended %s ago",
+                        ls__duration_phrase(view->idle).text);
+    }
     print_row(out, rank, pid, condition_names[view->condition],
               view->seconds < 0 ? "-" : ls__duration_phrase(view->seconds).text, where);
+    print_further_waits(stall, oldest, out);
 }
 
 static bool is_missing(const ls__snapshot *snapshot, int rank) {
