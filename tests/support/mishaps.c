@@ -194,6 +194,9 @@ static void rule_out_other_threads(void) {
 static void enter_in_opposite_orders(ls_group *world) {
     ls_group *groups[2] = {ls_group_duplicate(world, "data"), ls_group_duplicate(world, "model")};
     ls_all_reduce(groups[own_rank], floats(1024), LS_SUM, NULL);
+    /* Each rank is to find the deadlock itself, before the other's next call can tell it. */
+    write_text(own_rank == 0 ? "returned0" : "returned1", "yes");
+    wait_for_text(own_rank == 0 ? "returned1" : "returned0", "yes");
     ls_all_reduce(groups[1 - own_rank], floats(1024), LS_SUM, NULL);
     ls_group_destroy(groups[0]);
     ls_group_destroy(groups[1]);
@@ -354,6 +357,8 @@ void prepare_for_mishaps(void) {
 pid_t start_mishap(const char *variables, int ranks, const char *name) {
     remove("job.txt");
     remove("pid0");
+    remove("returned0");
+    remove("returned1");
     running_launcher = start_command("exec env LOCKSTEP_TRACE_DIR=dumps %s $lockstep run -n %d "
                                      "--grace 0.1 --failure-grace 300 $self %s >job.txt 2>&1",
                                      variables, ranks, name);
