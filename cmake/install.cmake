@@ -21,6 +21,10 @@ foreach(library ${libraries})
   install(FILES ${PROJECT_BINARY_DIR}/${library}.pc DESTINATION ${pkgconfig_dir})
 endforeach()
 
+foreach(mpi ${lockstep_mpis})
+  install(TARGETS lockstep_${mpi} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endforeach()
+
 install(DIRECTORY include/lockstep TYPE INCLUDE)
 install(FILES LICENSE TYPE DOC)
 

@@ -53,7 +53,7 @@ endfunction()
 
 file(GLOB_RECURSE comm_sources CONFIGURE_DEPENDS base/*.c comm/*.c launch/*.c)
 set(common_sources ${comm_sources})
-list(FILTER common_sources EXCLUDE REGEX "/comm/isa/[^/]+$")
+list(FILTER common_sources EXCLUDE REGEX "/comm/(isa|mpi/module)/[^/]+$")
 lockstep_objects(lockstep_comm_objects ${common_sources})
 # gcc's `rep stos` for a struct of a few hundred bytes would be a fifth of a short collective.
 if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -62,6 +62,15 @@ endif()
 set(comm_objects lockstep_comm_objects)
 lockstep_isa_objects(lockstep_comm comm_objects ISAS plain avx2 SOURCES comm/isa/reduce.c)
 lockstep_libraries(lockstep_comm comm OBJECTS ${comm_objects})
+
+foreach(mpi ${lockstep_mpis})
+  add_library(lockstep_${mpi} MODULE comm/mpi/module/mpi.c)
+  target_include_directories(lockstep_${mpi} PRIVATE ${PROJECT_SOURCE_DIR}/include .)
+  target_link_libraries(lockstep_${mpi} PRIVATE lockstep_mpi_${mpi} ${CMAKE_THREAD_LIBS_INIT})
+  set_target_properties(lockstep_${mpi} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH_USE_LINK_PATH ON)
+endforeach()
+
 if(LOCKSTEP_COMM_ONLY)
   return()
 endif()

@@ -49,17 +49,30 @@ static void integers_wrap_and_keep_all_their_bits(ls_group *world) {
     assert_int_equal(small, 300 - 256);
 }
 
-/* In float32, (1e8 + 1) - 1e8 is 0, while (-1e8 + 1e8) + 1 is 1. */
-static void sums_run_in_rank_order_at_any_size(ls_group *world) {
-    static const float terms[] = {1e8F, 1, -1e8F};
-    static float values[100001];
+/* By rank within each host, and then by host. */
+static float ordered_sum(const float *terms, int size) {
+    float total = 0;
+    for (int host = 0; host < size; host++) {
+        float subtotal = 0;
+        for (int rank = 0; rank < size; rank++) {
+            subtotal += host_of(rank) == host ? terms[rank] : 0;
+        }
+        total += subtotal;
+    }
+    return total;
+}
+
+/* In float32, (1e8 + 1) - 1e8 is 0, while (1e8 - 1e8) + 1 is 1. */
+static void sums_run_in_a_fixed_order_at_any_size(ls_group *world) {
+    static const float terms[][4] = {{1e8F, 1, -1e8F, 1}, {1, 1e8F, 2, -1e8F}, {1e8F, -1e8F, 3, 3}};
+    static float values[100000];
     for (int64_t count = 1; count <= (int64_t)COUNT(values); count *= 10) {
         for (int64_t i = 0; i < count; i++) {
-            values[i] = terms[(ls_group_rank(world) + i % 2 * 2) % 3];
+            values[i] = terms[i % 3][ls_group_rank(world)];
         }
         ls_all_reduce(world, ls_buffer_of(values, LS_FLOAT32, count), LS_SUM, NULL);
         for (int64_t i = 0; i < count; i++) {
-            expect_near(values[i], (double)(i % 2), 0);
+            expect_near(values[i], ordered_sum(terms[i % 3], 4), 0);
         }
     }
 }
@@ -123,14 +136,22 @@ static void changing_payloads_are_never_read_stale(ls_group *world) {
     }
 }
 
-static void scattering_and_gathering_move_no_byte_twice(ls_group *world) {
-    static const trial_kind kinds[] = {REDUCE_SCATTER, ALL_GATHER};
-    for (size_t i = 0; i < COUNT(kinds); i++) {
-        int64_t calls = ls_group_count(world, LS_COUNT_COLLECTIVES);
-        int64_t bytes = ls_group_count(world, LS_COUNT_BYTES_RECEIVED);
-        trial_run((trial){kinds[i], LS_FLOAT32, LS_SUM, 0, 10000}, world);
-        assert_int_equal(ls_group_count(world, LS_COUNT_COLLECTIVES), calls + 1);
-        assert_int_equal(ls_group_count(world, LS_COUNT_BYTES_RECEIVED) - bytes, 2 * 40000);
+/* What all the ranks receive in all, in pieces, is the least that can be. Where there are two
+ * levels, only what crosses between the two hosts counts. */
+static void no_byte_reaches_a_host_twice(ls_group *world) {
+    static const struct {
+        trial_kind kind;
+        int64_t pieces;
+        int64_t crossing;
+    } costs[] = {
+        {REDUCE_SCATTER, 12, 4}, {ALL_GATHER, 12, 4}, {ALL_REDUCE, 6, 2}, {BROADCAST, 3, 1}};
+    bool has_two_levels = strstr(ls_group_transport(world), " and ") != NULL;
+    for (size_t i = 0; i < COUNT(costs); i++) {
+        int64_t bytes = -ls_group_count(world, LS_COUNT_BYTES_RECEIVED);
+        trial_run((trial){costs[i].kind, LS_FLOAT32, LS_SUM, 1, 10000}, world);
+        bytes += ls_group_count(world, LS_COUNT_BYTES_RECEIVED);
+        ls_all_reduce(world, ls_buffer_of(&bytes, LS_INT64, 1), LS_SUM, NULL);
+        assert_int_equal(bytes, 40000 * (has_two_levels ? costs[i].crossing : costs[i].pieces));
     }
 }
 
@@ -201,7 +222,7 @@ int main(int argc, char **argv) {
         ON_RANKS(2, every_type_reduces_in_every_way_or_is_refused_by_name),
         ON_RANKS(4, every_type_reduces_in_every_way_or_is_refused_by_name),
         ON_RANKS(3, integers_wrap_and_keep_all_their_bits),
-        ON_RANKS(3, sums_run_in_rank_order_at_any_size),
+        ON_RANKS(4, sums_run_in_a_fixed_order_at_any_size),
         ON_RANKS(3, sixteen_bit_sums_round_once_and_means_do_not_overflow),
         ON_RANKS(3, mean_follows_the_weights_and_ignores_an_empty_rank),
         ON_RANKS(1, scale_multiplies_before_the_sum),
@@ -210,7 +231,7 @@ int main(int argc, char **argv) {
         ON_RANKS(4, barrier_holds_everyone_until_the_last_arrives),
         ON_RANKS(2, changing_payloads_are_never_read_stale),
         ON_RANKS(8, changing_payloads_are_never_read_stale),
-        ON_RANKS(3, scattering_and_gathering_move_no_byte_twice),
+        ON_RANKS(4, no_byte_reaches_a_host_twice),
         ON_RANKS(2, group_buffers_give_the_same_results),
         ON_RANKS(4, group_buffers_give_the_same_results),
         ON_RANKS(3, values_of_unknown_length_arrive_whole),

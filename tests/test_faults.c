@@ -144,6 +144,21 @@ static void deadline_tells_a_stopped_rank_from_a_slow_one(ls_group *world) {
     expect_poisoned(world, LS_ERR_TIMEOUT, ", running) did not arrive within 0.1 s");
 }
 
+static void reports_name_the_host_if_there_are_several(ls_group *world) {
+    bool has_hosts = getenv("LOCKSTEP_HOST") != NULL;
+    bool is_odd = ls_group_rank(world) == 3;
+    ls_barrier(world, LS_OPTS(ls_call_opts, .label = is_odd ? "odd" : NULL));
+    expect_error(LS_ERR_MISMATCH,
+                 has_hosts ? "\n  rank 3 runs on beta" : "rank 3: barrier() \"odd\"");
+    if (is_odd) {
+        wait_for_text("deadline", "passed");
+    }
+    ls_barrier(world, LS_OPTS(ls_call_opts, .timeout = 0.1));
+    write_text("deadline", "passed");
+    expect_poisoned(world, LS_ERR_TIMEOUT,
+                    has_hosts ? " on beta, running) did not arrive" : "rank 3 (pid");
+}
+
 static void receive_has_a_deadline(ls_group *world) {
     int32_t value = 0;
     if (ls_group_rank(world) == 0) {
@@ -188,6 +203,7 @@ int main(int argc, char **argv) {
         ON_RANKS(3, abort_ends_a_wait_on_every_rank),
         ON_RANKS(2, aborting_a_handle_ends_all_that_is_under_way),
         KILLING_RANK(1, 3, deadline_tells_a_stopped_rank_from_a_slow_one),
+        ON_RANKS(4, reports_name_the_host_if_there_are_several),
         ON_RANKS(2, receive_has_a_deadline),
         ON_RANKS(2, interruption_ends_a_wait_and_reaches_the_peers),
     };

@@ -7,6 +7,7 @@
 #include "support/files.h"
 #include "support/process.h"
 #include "support/ranks.h"
+#include "support/socket_transport.h"
 
 static void joining_has_a_deadline_that_names_who_is_missing(ls_group *world) {
     if (ls_group_rank(world) == 0) {
@@ -41,11 +42,13 @@ static void expect_join_refused(const char *name, const char *value, ls_status c
 static void jobs_that_cannot_be_served_are_refused_by_name(ls_group *world) {
     (void)world;
     expect_join_refused("WORLD_SIZE", "two", LS_ERR_ARGUMENT, "WORLD_SIZE is \"two\"");
-    expect_join_refused("WORLD_SIZE", "300", LS_ERR_UNSUPPORTED, "runs on one host");
+    expect_join_refused("WORLD_SIZE", "300", LS_ERR_UNSUPPORTED, "with mpirun or srun");
     expect_join_refused("LOCAL_WORLD_SIZE", "300", LS_ERR_UNSUPPORTED, "at most 256 ranks");
     expect_join_refused("RANK", "300", LS_ERR_ARGUMENT, "from 0 to 299");
     unsetenv("WORLD_SIZE");
-    expect_join_refused("OMPI_COMM_WORLD_SIZE", "4", LS_ERR_UNSUPPORTED, "mpirun or srun");
+    unsetenv("LOCKSTEP_JOB");
+    expect_join_refused("SLURM_STEP_NUM_TASKS", "4", LS_ERR_UNSUPPORTED, "give it --mpi=pmix");
+    expect_join_refused("LOCKSTEP_MPI", "acme", LS_ERR_UNSUPPORTED, "liblockstep_acme.so");
 }
 
 static void file_store_starts_one_group_after_another(ls_group *world) {
@@ -73,6 +76,40 @@ static void ranks_that_cannot_share_memory_say_why(ls_group *world) {
     assert_null(ls_group_from_store(store, 1, 2, NULL));
     expect_error(LS_ERR_UNSUPPORTED, "rank 0 is on another host or in another network namespace");
     ls_store_destroy(store);
+}
+
+static ls_transport sockets;
+
+/* Stands in for another release, by changing the first thing that this rank sends. */
+static ls_transfer_state advance_as_another_release(void *connection, ls_transfer *transfer) {
+    static char greeting[32] = "Lockstep 99.0.0";
+    ls_transfer own = *transfer;
+    own.data = transfer->is_send && transfer->size == sizeof greeting ? greeting : own.data;
+    ls_transfer_state state = sockets.advance(connection, &own);
+    transfer->moved = own.moved;
+    return state;
+}
+
+static void ranks_of_different_releases_refuse_each_other(ls_group *world) {
+    sockets = socket_transport(getenv("LOCKSTEP_JOB"));
+    ls_transport forger = sockets;
+    forger.advance = advance_as_another_release;
+    assert_null(ls_group_from_transport(&forger, ls_group_rank(world), 2, NULL));
+    expect_error(LS_ERR_MISMATCH, "runs Lockstep 99.0.0, but rank");
+}
+
+static void transport_gives_way_to_shared_memory_on_one_host(ls_group *world) {
+    sockets = socket_transport(getenv("LOCKSTEP_JOB"));
+    for (int shares = 0; shares < 2; shares++) {
+        ls_group *group =
+            ls_group_from_transport(&sockets, ls_group_rank(world), 2,
+                                    LS_OPTS(ls_group_opts, .shares_memory = shares == 1));
+        assert_string_equal(ls_group_transport(group), shares == 1 ? "shared memory" : "sockets");
+        expect_usable(group);
+        ls_group_destroy(group);
+    }
+    assert_null(ls_group_from_transport(LS_OPTS(ls_transport, .name = "empty"), 0, 1, NULL));
+    expect_error(LS_ERR_ARGUMENT, "needs a name, open, advance and close");
 }
 
 typedef struct seat {
@@ -163,6 +200,8 @@ int main(int argc, char **argv) {
         ON_RANKS(1, jobs_that_cannot_be_served_are_refused_by_name),
         ON_RANKS(2, file_store_starts_one_group_after_another),
         ON_RANKS(1, ranks_that_cannot_share_memory_say_why),
+        ON_RANKS(2, ranks_of_different_releases_refuse_each_other),
+        ON_RANKS(2, transport_gives_way_to_shared_memory_on_one_host),
         ON_RANKS(1, threads_can_be_ranks),
         KILLING_RANK(1, 2, forked_child_is_refused_and_does_not_hide_a_death),
         ON_RANKS(2, forked_child_that_ends_does_not_harm_the_group),

@@ -55,11 +55,11 @@ static void table_groups_the_ranks_and_marks_the_odd_one(ls_group *world) {
     expect_ok();
     ls_work_wait(work);
     ls_work_destroy(work);
-    assert_string_equal(ls_error_message(),
-                        "the ranks of group \"world\" disagree on call 1:\n"
-                        "  ranks 0, 2-3: all_reduce(float32 [2, 3], sum) \"loss\"\n"
-                        "  rank 1: all_reduce(float32 [3, 2], sum, scale 0.5) \"loss\"  <- "
-                        "different shape and scale");
+    expect_contains(ls_error_message(),
+                    "the ranks of group \"world\" disagree on call 1:\n"
+                    "  ranks 0, 2-3: all_reduce(float32 [2, 3], sum) \"loss\"\n"
+                    "  rank 1: all_reduce(float32 [3, 2], sum, scale 0.5) \"loss\"  <- "
+                    "different shape and scale");
     ls_error_clear();
 }
 

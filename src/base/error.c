@@ -11,6 +11,7 @@
 static _Thread_local ls__error pending;
 static _Thread_local bool located;
 static atomic_int process_rank = -1;
+static void (*_Atomic report_gate)(void);
 
 const char *ls_version(void) {
     return LS_VERSION;
@@ -90,10 +91,22 @@ void ls__error_set_rank(int rank) {
     atomic_store(&process_rank, rank);
 }
 
+void ls__error_set_gate(void (*gate)(void)) {
+    report_gate = gate;
+}
+
+void ls__error_pass_gate(void) {
+    void (*gate)(void) = report_gate;
+    if (gate != NULL) {
+        gate();
+    }
+}
+
 int ls_error_report(FILE *stream) {
     if (ls_ok()) {
         return 0;
     }
+    ls__error_pass_gate();
     if (!ls__job_claim_report(fileno(stream), pending.message)) {
         return 1;
     }

@@ -28,6 +28,10 @@ void ls__error_restore(const ls__error *error);
 /* The rank that ls_error_report names for this process. */
 void ls__error_set_rank(int rank);
 
+/* Sets a function that runs before the pending error is printed, and may hold the printing back. */
+void ls__error_set_gate(void (*gate)(void));
+void ls__error_pass_gate(void);
+
 /* True if no error is pending and `pointer` is not NULL. Otherwise false, with an error pending. */
 bool ls__require(const char *op, const char *name, const void *pointer);
 

@@ -167,8 +167,8 @@ ls_status ls_all_gather_list(ls_group *group, const ls_buffer *outputs, ls_buffe
     return submit_apart(&r);
 }
 
-ls_status ls_gather(ls_group *group, ls_buffer output, ls_buffer input, int root,
-                    const ls_call_opts *opts) {
+ls_status ls_gather_flat(ls_group *group, ls_buffer output, ls_buffer input, int root,
+                         const ls_call_opts *opts) {
     ls__request r;
     if (!ls__request_begin(&r, group, LS__GATHER, opts, __builtin_return_address(0))) {
         return ls_error_code();
@@ -193,8 +193,8 @@ ls_status ls_gather_list(ls_group *group, const ls_buffer *outputs, ls_buffer in
     return submit_apart(&r);
 }
 
-ls_status ls_scatter(ls_group *group, ls_buffer output, ls_buffer input, int root,
-                     const ls_call_opts *opts) {
+ls_status ls_scatter_flat(ls_group *group, ls_buffer output, ls_buffer input, int root,
+                          const ls_call_opts *opts) {
     ls__request r;
     if (!ls__request_begin(&r, group, LS__SCATTER, opts, __builtin_return_address(0))) {
         return ls_error_code();

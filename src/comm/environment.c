@@ -6,22 +6,8 @@
 #include "base/hash.h"
 #include "base/job.h"
 #include "comm/group.h"
+#include "comm/mpi/join.h"
 #include "comm/shm/shm.h"
-
-/* Under these launchers each process would train alone and believe that it is the whole job. */
-static void refuse_other_launchers(void) {
-    static const char *const size_variables[] = {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE",
-                                                 "SLURM_STEP_NUM_TASKS"};
-    for (size_t i = 0; i < sizeof size_variables / sizeof *size_variables; i++) {
-        int size = ls__env_integer(size_variables[i], 1, 0, INT_MAX);
-        if (size > 1) {
-            ls_error_set(LS_ERR_UNSUPPORTED,
-                         "%s=%d: this release cannot join ranks that mpirun or srun started; start "
-                         "them on one host with `lockstep run -n %d`",
-                         size_variables[i], size, size);
-        }
-    }
-}
 
 /* A program may join its job more than once, and each time gets a group of its own. */
 static uint64_t job_key(void) {
@@ -42,9 +28,6 @@ static uint64_t job_key(void) {
 /* Sets the two unless this process is alone. */
 static void read_place(int *rank, int *size) {
     int job_size = ls__env_integer("WORLD_SIZE", 0, 1, INT_MAX);
-    if (job_size == 0) {
-        refuse_other_launchers();
-    }
     if (job_size <= 1) {
         return;
     }
@@ -54,10 +37,10 @@ static void read_place(int *rank, int *size) {
     if (*rank < 0) {
         ls_error_set(LS_ERR_STATE, "WORLD_SIZE is %d, but RANK is not set", job_size);
     } else if (local_size != job_size) {
-        ls_error_set(
-            LS_ERR_UNSUPPORTED,
-            "only %d of the job's %d ranks are on this host; this release runs on one host",
-            local_size, job_size);
+        ls_error_set(LS_ERR_UNSUPPORTED,
+                     "only %d of the job's %d ranks are on this host; start a job on several hosts "
+                     "with mpirun or srun",
+                     local_size, job_size);
     } else if (job_size > LS_MAX_LOCAL_RANKS) {
         ls_error_set(LS_ERR_UNSUPPORTED, "WORLD_SIZE is %d, but one host runs at most %d ranks",
                      job_size, LS_MAX_LOCAL_RANKS);
@@ -67,6 +50,15 @@ static void read_place(int *rank, int *size) {
 }
 
 ls_group *ls_group_from_env(const ls_group_opts *opts) {
+    /* The innermost launcher counts, as when srun starts `lockstep run`. Scripts also set
+     * WORLD_SIZE by hand beside srun, so that alone does not make one. */
+    bool has_own_launcher = ls__env_text(LS__JOB_KEY_VARIABLE, NULL) != NULL ||
+                            ls__env_text("TORCHELASTIC_RUN_ID", NULL) != NULL;
+    ls__mpi_launch launch =
+        has_own_launcher || !ls_ok() ? (ls__mpi_launch){NULL, 1} : ls__mpi_find_launch();
+    if (launch.size > 1) {
+        return ls__group_from_mpi_launch(launch, opts);
+    }
     int rank = 0;
     int size = 1;
     if (ls_ok()) {

@@ -20,8 +20,8 @@ static void look_for_nan(const ls__comm_op *op) {
         int64_t count = input.size / (int64_t)ls_dtype_size(dtype);
         for (int64_t i = 0; i < count; i++) {
             if (isnan(ls__load(input.data, dtype, i))) {
-                ls_error_set(LS_ERR_NUMERIC, "element %" PRId64 " of the input is NaN in %s", i,
-                             ls__call_phrase(&op->call).text);
+                ls_error_set(LS_ERR_NUMERIC, "%s: element %" PRId64 " of the input is NaN",
+                             ls__call_kinds[op->call.kind].name, i);
                 break;
             }
         }
@@ -82,4 +82,7 @@ void ls__execute(ls_group *group, ls__comm_op *op, uint64_t record) {
     ls__recorder_end(record, states[outcome]);
     report(link, outcome);
     ls__error_restore(&own);
+    if (own.code == LS_ERR_NUMERIC) {
+        ls__error_locate("in %s", ls__call_place(&op->call, group->roster.name).text);
+    }
 }

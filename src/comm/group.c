@@ -83,8 +83,11 @@ ls_group *ls__group_join(ls_group *group, ls__link *link) {
     if (link != NULL) {
         group->link = link;
         ls__page_add_group(&group->roster);
-        if (!ls__group_introduce(group)) {
-            ls__link_abort(link, ls_error_message());
+        if (ls__group_introduce(group) && link->table->settle != NULL) {
+            group->link = link->table->settle(link);
+        }
+        if (!ls_ok()) {
+            ls__link_abort(group->link, ls_error_message());
             disconnect(group);
         }
     }
@@ -151,8 +154,7 @@ void ls__groups_tell_failure(void) {
     pthread_mutex_unlock(&registry_lock);
 }
 
-/* A rank that returns from main without destroying its groups has left; it has not died. */
-__attribute__((destructor)) static void leave_groups_at_exit(void) {
+__attribute__((destructor)) void ls__groups_leave(void) {
     ls__groups_tell_failure();
     pthread_mutex_lock(&registry_lock);
     for (ls_group *group = registry; group != NULL; group = group->next) {

@@ -42,4 +42,7 @@ bool ls__group_is_connected(const ls_group *group);
  * none if it is no member. An error that was pending goes to all of the process's groups. */
 bool ls__group_enter(const char *op, const ls_group *group);
 
+/* Runs at exit: a rank that returns from main without destroying its groups has left, not died. */
+void ls__groups_leave(void);
+
 #endif

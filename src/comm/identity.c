@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/cgroup.h"
@@ -17,6 +18,8 @@ typedef struct identity {
     int page_fd;
     uint64_t kernel;
     uint64_t pid_space;
+    uint64_t memory_domain;
+    uint64_t key;
     cpu_set_t cores;
 } identity;
 
@@ -37,11 +40,18 @@ uint64_t ls__namespace_id(const char *kind) {
     return ls__mix(kernel_id(), stat(path, &file) == 0 ? file.st_ino : 0);
 }
 
-static void describe_self(identity *self) {
+static void describe_self(identity *self, const ls__roster *roster) {
     self->head = ls__own_page_head();
     self->page_fd = ls__own_page_fd();
     self->kernel = kernel_id();
     self->pid_space = ls__namespace_id("pid");
+    self->key = roster->key != 0 ? roster->key : ls__fresh_key();
+    /* What it takes to meet on an abstract socket. Whether they really do is then put to the test.
+     */
+    if (roster->shares_memory) {
+        uint64_t place = ls__mix(ls__namespace_id("net"), geteuid());
+        self->memory_domain = ls__mix(place, ls__hash_text(self->head.host)) | 1;
+    }
     sched_getaffinity(0, sizeof self->cores, &self->cores);
 }
 
@@ -65,6 +75,7 @@ static void learn_members(ls__roster *roster, identity *all) {
     for (int rank = 0; rank < roster->size; rank++) {
         ls__roster_entry *member = &roster->members[rank];
         member->pid = all[rank].head.pid;
+        member->memory_domain = all[rank].memory_domain;
         member->is_near = all[rank].pid_space == self->pid_space;
         snprintf(member->host, sizeof member->host, "%.63s", all[rank].head.host);
         if (member->is_near) {
@@ -73,10 +84,15 @@ static void learn_members(ls__roster *roster, identity *all) {
     }
     all[0].head.job[sizeof all[0].head.job - 1] = '\0';
     ls__page_name_job(roster, all[0].head.job);
+    if (roster->key != all[0].key) {
+        ls__page_mark_group(roster, LS__GROUP_LEFT);
+        roster->key = all[0].key;
+        ls__page_add_group(roster);
+    }
     judge_crowding(all, self, roster->size);
 }
 
-/* The label makes ranks of different releases, or with different names or lists, refuse each other.
+/* The label makes ranks with different names or lists, refuse each other.
  */
 static ls__comm_op joining_call(const ls__roster *roster) {
     ls__comm_op op = {.call.kind = LS__JOIN,
@@ -86,8 +102,7 @@ static ls__comm_op joining_call(const ls__roster *roster) {
                       .ranks = roster->size};
     ls__rank_set ranks = ls__roster_job_ranks(roster);
     char label[256];
-    snprintf(label, sizeof label, "%s, %s, Lockstep " LS_VERSION, roster->name,
-             ls__ranks_phrase(&ranks).text);
+    snprintf(label, sizeof label, "%s, %s", roster->name, ls__ranks_phrase(&ranks).text);
     ls__call_set_label(&op.call, label);
     return op;
 }
@@ -100,7 +115,7 @@ bool ls__group_introduce(ls_group *group) {
         all = ls__alloc((size_t)roster->size, sizeof *all);
     }
     if (all != NULL) {
-        describe_self(&all[roster->rank]);
+        describe_self(&all[roster->rank], roster);
         op.sends = ls__same_piece(&all[roster->rank], sizeof *all);
         op.receives = ls__cut_pieces(all, (size_t)roster->size * sizeof *all, sizeof *all);
     }

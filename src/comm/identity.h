@@ -4,7 +4,8 @@
 
 #include "comm/group.h"
 
-/* If the roster has no process ids yet, the ranks also tell each other who and where they are. */
+/* If the roster has no process ids yet, the ranks also tell each other who and where they are, and
+ * if it has no key, they take one from rank 0. */
 bool ls__group_introduce(ls_group *group);
 
 /* Equal for processes of one running kernel that share a kind of namespace, such as "net". */

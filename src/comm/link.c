@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/job.h"
 #include "comm/recorder/dump.h"
+#include "comm/speaker.h"
 
 bool ls__link_init(ls__link *link, const ls__link_table *table, const ls__roster *roster) {
     size_t ranks = (size_t)roster->size;
@@ -76,11 +77,20 @@ static void dump_once(ls__link *link, const ls__failure *failure) {
     }
 }
 
+void ls__failure_add_host(ls__failure *failure, const ls__roster *roster) {
+    ls__phrase host = ls__host_phrase(roster, failure->culprit);
+    if (host.text[0] != '\0') {
+        ls__text_append(failure->error.message, sizeof failure->error.message, " (rank %d ran%s)",
+                        ls__rank_in_job(roster, failure->culprit), host.text);
+    }
+}
+
 void ls__link_abort(ls__link *link, const char *reason) {
     const ls__roster *roster = link->roster;
     ls__failure failure = {.error.code = LS_ERR_PEER, .culprit = roster->rank};
     snprintf(failure.error.message, sizeof failure.error.message, "rank %d failed: %s",
              ls__rank_in_job(roster, roster->rank), reason);
+    ls__failure_add_host(&failure, roster);
     ls__link_fail(link, &failure);
     dump_once(link, link->table->failure(link, LS__NOTICE_LANE));
 }
@@ -91,6 +101,7 @@ const ls__failure *ls__link_report(ls__link *link) {
         return NULL;
     }
     dump_once(link, failure);
+    ls__speaker_note_failure(link->roster, failure);
     /* An interruption is one rank's own affair. To its peers, that rank has failed. */
     bool is_foreign =
         failure->error.code == LS_ERR_INTERRUPTED && failure->culprit != link->roster->rank;

@@ -69,6 +69,10 @@ typedef struct ls__link_table {
      * calls it at the same point. NULL if the link has no shared memory. */
     bool (*share)(ls__link *self, ls__region *region);
 
+    /* Once the roster says where the ranks are, returns the link to use from then on, and destroys
+     * this one if that is another. On failure, returns this one with an error. May be NULL. */
+    ls__link *(*settle)(ls__link *self);
+
     /* Connects some of the ranks again, as another group. Returns NULL on failure. */
     ls__link *(*open_child)(const ls__parentage *parent, const ls__roster *roster);
 
@@ -110,7 +114,10 @@ bool ls__link_rank_has_exited(const ls__link *link, int rank);
 /* Fails the group, and tells the launcher the cause, unless an earlier one stands. */
 void ls__link_fail(ls__link *link, const ls__failure *failure);
 
-/* The same, with this rank as the culprit. */
+/* Ends the message with the culprit's host, if the group spans hosts. */
+void ls__failure_add_host(ls__failure *failure, const ls__roster *roster);
+
+/* Fails the group with this rank as the culprit. */
 void ls__link_abort(ls__link *link, const char *reason);
 
 /* If the group has failed, makes its first cause this thread's error and returns it. */

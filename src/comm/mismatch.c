@@ -99,6 +99,19 @@ static void append_row(inquiry *q, const ls__rank_set *ranks, const statement *r
     }
 }
 
+/* On several hosts, it is often one host's set-up that differs. */
+static void place_first_odd_rank(inquiry *q, const statement *usual) {
+    const ls__roster *roster = q->link->roster;
+    int rank = 0;
+    while (rank < q->ranks && agree(usual, &q->statements[rank])) {
+        rank++;
+    }
+    if (rank < q->ranks && ls__host_phrase(roster, rank).text[0] != '\0') {
+        ls__text_append(q->text, sizeof q->text, "\n  rank %d runs%s",
+                        ls__rank_in_job(roster, rank), ls__host_phrase(roster, rank).text);
+    }
+}
+
 /* A row for each set of ranks that made the same call at the same site, the odd ones marked. */
 static void tabulate_calls(inquiry *q) {
     const statement *usual = commonest(q);
@@ -128,6 +141,7 @@ static void tabulate_calls(inquiry *q) {
     if (left_out > 0) {
         ls__text_append(q->text, sizeof q->text, "\n  and %d more ranks", left_out);
     }
+    place_first_odd_rank(q, usual);
 }
 
 /* Each rank tells each other what it sends, and then tells all what it did not expect. */

@@ -45,7 +45,8 @@ static void read_options(ls__request *request, const ls_call_opts *given, const 
         op->call.scale = opts.scale;
         ls__call_set_label(&op->call, opts.label);
     }
-    if (request->group->roster.debug == LS_DEBUG_DETAIL) {
+    const ls__roster *roster = &request->group->roster;
+    if (roster->debug == LS_DEBUG_DETAIL || (roster->wants_sites && opts.file != NULL)) {
         ls__call_set_site(&op->call, opts.file, opts.line, caller);
     }
 }

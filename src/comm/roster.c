@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "base/env.h"
 #include "base/options.h"
+#include "comm/settings.h"
 
 static const double default_timeout = 1800;
 
@@ -46,6 +47,16 @@ ls__rank_set ls__roster_job_ranks(const ls__roster *roster) {
     return set;
 }
 
+ls__phrase ls__host_phrase(const ls__roster *roster, int rank) {
+    ls__phrase phrase = {""};
+    for (int other = 0; other < roster->size && phrase.text[0] == '\0'; other++) {
+        if (strcmp(roster->members[other].host, roster->members[rank].host) != 0) {
+            snprintf(phrase.text, sizeof phrase.text, " on %s", roster->members[rank].host);
+        }
+    }
+    return phrase;
+}
+
 uint64_t ls__fresh_key(void) {
     uint64_t key = 0;
     if (getrandom(&key, sizeof key, 0) != sizeof key) {
@@ -64,6 +75,7 @@ bool ls__roster_configure(ls__roster *roster, const char *op, const ls_group_opt
     }
     roster->note_every = ls__env_number("LOCKSTEP_NOTE_EVERY", -1, 0, LS__MAX_TIMEOUT);
     roster->debug = ls_debug_get();
+    roster->wants_sites = ls__hooks().locate_call != NULL;
     return ls_ok();
 }
 
@@ -92,6 +104,8 @@ bool ls__roster_init(ls__roster *roster, const char *op, int rank, int size,
         return false;
     }
     roster->has_job_ranks = opts.job_ranks != NULL;
+    roster->shares_memory =
+        opts.shares_memory && ls__env_integer("LOCKSTEP_SHARED_MEMORY", 1, 0, 1) == 1;
     if (opts.timeout == 0) {
         roster->timeout =
             ls__env_number("LOCKSTEP_TIMEOUT", default_timeout, 0.001, LS__MAX_TIMEOUT);

@@ -14,9 +14,10 @@ enum { LS__NAME_BYTES = 64 };
 
 typedef struct ls__roster_entry {
     int job_rank;
-    int first_rank; /* in the group that this one descends from */
-    int pid;        /* 0 until the ranks have met */
-    bool is_near;   /* on this host, and its pid means the same here */
+    int first_rank;         /* in the group that this one descends from */
+    int pid;                /* 0 until the ranks have met */
+    bool is_near;           /* on this host, and its pid means the same here */
+    uint64_t memory_domain; /* equal for ranks that can share memory; 0 for one that will not */
     char host[LS__NAME_BYTES];
 } ls__roster_entry;
 
@@ -25,6 +26,8 @@ typedef struct ls__roster {
     int size;
     uint64_t key;       /* the same on all the group's ranks, and unlike that of any other group */
     bool has_job_ranks; /* the members' job ranks are the launcher's, and not just 0 to size - 1 */
+    bool shares_memory;
+    bool wants_sites; /* whatever the debug level, since a binding has paid for finding them */
     double timeout;
     double note_every; /* seconds; 0 for never, negative if left to the default */
     ls_debug_level debug;
@@ -54,6 +57,9 @@ static inline int ls__rank_in_job(const ls__roster *roster, int rank) {
 
 /* The ranks in the job of all the members. */
 ls__rank_set ls__roster_job_ranks(const ls__roster *roster);
+
+/* " on node7" for a rank of a group that spans hosts, and else "". */
+ls__phrase ls__host_phrase(const ls__roster *roster, int rank);
 
 /* A key that no other group has. */
 uint64_t ls__fresh_key(void);

@@ -88,8 +88,9 @@ static ls_status gather(ls_group *group, ls_value *outputs, int count, ls_value 
     int64_t own_size = (int64_t)input.size;
     value_list list = new_list(count);
     ls_buffer sizes = sizes_of(list.sizes, count);
-    ls_status status = root == NULL ? ls_all_gather(group, sizes, sizes_of(&own_size, 1), opts)
-                                    : ls_gather(group, sizes, sizes_of(&own_size, 1), *root, opts);
+    ls_status status = root == NULL
+                           ? ls_all_gather(group, sizes, sizes_of(&own_size, 1), opts)
+                           : ls_gather_flat(group, sizes, sizes_of(&own_size, 1), *root, opts);
     if (status == LS_OK) {
         for (int rank = 0; rank < count; rank++) {
             list.buffers[rank] = make_room(&outputs[rank], list.sizes[rank]);
@@ -133,7 +134,8 @@ ls_status ls_scatter_values(ls_group *group, ls_value *output, const ls_value *i
         list.buffers[rank] = bytes_of(inputs[rank]);
     }
     int64_t size = 0;
-    if (ls_scatter(group, sizes_of(&size, 1), sizes_of(list.sizes, count), root, opts) == LS_OK) {
+    if (ls_scatter_flat(group, sizes_of(&size, 1), sizes_of(list.sizes, count), root, opts) ==
+        LS_OK) {
         ls_scatter_list(group, make_room(output, size), list.buffers, root, opts);
     }
     free_list(&list);

@@ -172,6 +172,7 @@ bool ls_launch_post_error(void) {
     if (ls_ok()) {
         return false;
     }
+    ls__error_pass_gate();
     char message[LS__MESSAGE_BYTES];
     snprintf(message, sizeof message, "rank %d failed: %s", ls__job_rank(), ls_error_message());
     return ls__job_post_failure(ls__job_rank(), ls_error_code(), message);

@@ -5,15 +5,29 @@
 #include <unistd.h>
 
 #include "base/error.h"
+#include "support/files.h"
 #include "support/process.h"
 #include "support/socket_transport.h"
 
 enum { MOST_RANKS = 8, MOST_RUNS = 256 };
 
+typedef enum layout { ONE_HOST, NO_SHARING, EVEN_AND_ODD, HALVES, LAST_APART } layout;
+
 typedef struct transport {
     const char *name;
-    ls_group *(*join)(int rank, int size);
+    layout layout;
+    bool uses_sockets;
+    bool uses_mpi;
 } transport;
+
+static const transport transports[] = {
+    {"shared memory", ONE_HOST},
+    {"sockets", NO_SHARING, .uses_sockets = true},
+    {"sockets between two hosts", EVEN_AND_ODD, .uses_sockets = true},
+    {"pure MPI", NO_SHARING, .uses_mpi = true},
+    {"MPI between 2 + 2 ranks", HALVES, .uses_mpi = true},
+    {"MPI between 3 + 1 ranks", LAST_APART, .uses_mpi = true},
+};
 
 /* One test on one transport. */
 typedef struct run {
@@ -27,21 +41,31 @@ static int number_in(const char *variable) {
     return text == NULL ? 0 : (int)strtol(text, NULL, 10);
 }
 
-static ls_group *join_from_env(int rank, int size) {
-    (void)rank;
-    (void)size;
-    return ls_group_from_env(NULL);
+static const run *current;
+
+int host_of(int rank) {
+    int size = current->test->ranks;
+    const int hosts[] = {[ONE_HOST] = 0,
+                         [NO_SHARING] = rank,
+                         [EVEN_AND_ODD] = rank % 2,
+                         [HALVES] = rank >= size / 2,
+                         [LAST_APART] = rank == size - 1};
+    return hosts[current->transport->layout];
 }
 
-static ls_group *join_over_sockets(int rank, int size) {
+static ls_group *join(const run *r) {
+    int rank = number_in("RANK") + number_in("OMPI_COMM_WORLD_RANK") + number_in("PMI_RANK");
+    if (r->transport->layout == NO_SHARING) {
+        setenv("LOCKSTEP_SHARED_MEMORY", "0", 1);
+    } else if (r->transport->layout != ONE_HOST) {
+        setenv("LOCKSTEP_HOST", host_of(rank) == 0 ? "alpha" : "beta", 1);
+    }
+    if (!r->transport->uses_sockets) {
+        return ls_group_from_env(NULL);
+    }
     ls_transport sockets = socket_transport(getenv("LOCKSTEP_JOB"));
-    return ls_group_from_transport(&sockets, rank, size, NULL);
+    return ls_group_from_transport(&sockets, rank, r->test->ranks, NULL);
 }
-
-static const transport transports[] = {
-    {"shared memory", join_from_env},
-    {"sockets", join_over_sockets},
-};
 
 static void set_number(const char *name, long value) {
     char text[32];
@@ -49,15 +73,31 @@ static void set_number(const char *name, long value) {
     setenv(name, text, 1);
 }
 
-/* A cross-built test has to be started through its emulator. */
-static pid_t start_rank(const run *r) {
+static pid_t start_self(const char *script, const run *r) {
     char program[512] = "";
     assert_true(readlink("/proc/self/exe", program, sizeof program - 1) > 0);
-    char *argv[] = {"sh", "-c", "exec $TEST_EMULATOR \"$0\" \"$1\"", program, (char *)r->name,
-                    NULL};
+    char *argv[] = {"sh", "-c", (char *)script, program, (char *)r->name, NULL};
     pid_t pid = 0;
     assert_int_equal(posix_spawnp(&pid, "sh", NULL, NULL, argv, environ), 0);
     return pid;
+}
+
+/* MPI's launcher ends the whole job when a rank is killed, so then the survivors need not finish.
+ * What they check until then must hold. */
+static void start_and_judge_mpi_job(void **state) {
+    const run *r = *state;
+    int size = r->test->ranks;
+    set_number("TEST_RANKS", size);
+    set_number("TEST_FIRST_HOST_RANKS", r->transport->layout == LAST_APART ? size - 1 : size / 2);
+    set_number("LOCKSTEP_TIMEOUT", 120);
+    int status = wait_for_child(
+        start_self("exec $TEST_MPIRUN -n $TEST_RANKS \"$0\" \"$1\" >mpi.log 2>&1 </dev/null", r));
+    bool is_right = r->test->victim == 0 ? status == 0
+                                         : status > 0 && file_holds("mpi.log", "Killed") &&
+                                               !file_holds("mpi.log", "Failure!");
+    if (!is_right) {
+        fail_msg("the job's status is %d:\n%s", status, read_file("mpi.log", NULL));
+    }
 }
 
 static void start_and_judge_ranks(void **state) {
@@ -71,7 +111,8 @@ static void start_and_judge_ranks(void **state) {
     set_number("LOCKSTEP_TIMEOUT", 120);
     for (int rank = 0; rank < test->ranks; rank++) {
         set_number("RANK", rank);
-        pids[rank] = start_rank(r);
+        /* A cross-built test has to be started through its emulator. */
+        pids[rank] = start_self("exec $TEST_EMULATOR \"$0\" \"$1\"", r);
     }
     int statuses[MOST_RANKS] = {0};
     for (int rank = 0; rank < test->ranks; rank++) {
@@ -85,8 +126,9 @@ static void start_and_judge_ranks(void **state) {
 static int be_rank(const run *r) {
     /* Outside its runner, cmocka prints a failed assertion only if told to abort. */
     setenv("CMOCKA_TEST_ABORT", "1", 1);
+    current = r;
     ls_scope scope = ls_scope_begin();
-    ls_group *world = r->transport->join(number_in("RANK"), r->test->ranks);
+    ls_group *world = join(r);
     expect_ok();
     r->test->body(world);
     expect_ok();
@@ -94,6 +136,20 @@ static int be_rank(const run *r) {
     ls_group_destroy(world);
     assert_int_equal(memory_stats().live_bytes, 0);
     return 0;
+}
+
+/* MPI takes most of a second to start, so it gets each test at just one size, the nearest to 4. */
+static bool is_worth_running(const run *r, const rank_test *tests, size_t count) {
+    const rank_test *test = r->test;
+    const transport *t = r->transport;
+    int least_ranks = t->layout <= NO_SHARING ? 1 + t->uses_mpi : 3 + (t->layout == LAST_APART);
+    for (size_t i = 0; t->uses_mpi && i < count; i++) {
+        if (tests[i].body == test->body &&
+            abs(3 * tests[i].ranks - 13) < abs(3 * test->ranks - 13)) {
+            return false;
+        }
+    }
+    return test->ranks >= least_ranks && t->uses_mpi == (getenv("TEST_MPIRUN") != NULL);
 }
 
 /* TEST_ONLY, if set, picks the runs whose names hold that text. */
@@ -111,9 +167,10 @@ static int run_on_transports(int argc, char **argv, const rank_test *tests, size
         if (argc > 1 && strcmp(argv[1], r->name) == 0) {
             return be_rank(r);
         }
-        if (only == NULL || strstr(r->name, only) != NULL) {
-            units[chosen++] =
-                (struct CMUnitTest){r->name, start_and_judge_ranks, enter_test, leave_test, r};
+        if (is_worth_running(r, tests, count) && (only == NULL || strstr(r->name, only) != NULL)) {
+            CMUnitTestFunction start =
+                r->transport->uses_mpi ? start_and_judge_mpi_job : start_and_judge_ranks;
+            units[chosen++] = (struct CMUnitTest){r->name, start, enter_test, leave_test, r};
         }
     }
     assert_int_equal(argc, 1);

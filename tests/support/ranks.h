@@ -20,8 +20,12 @@ typedef struct rank_test {
 /* The whole of a test program's main, for tests on shared memory. */
 int run_rank_tests(int argc, char **argv, const rank_test *tests, size_t count);
 
-/* The same for the conformance suite, whose tests run once on each transport. */
+/* The same for the conformance suite, whose tests run once on each transport. If TEST_MPIRUN is
+ * set, they run over MPI instead, started by that command. */
 int run_conformance_tests(int argc, char **argv, const rank_test *tests, size_t count);
+
+/* The made-up host of a rank of the world, from 0, or the rank itself if none share memory. */
+int host_of(int rank);
 
 /* Checks that the group still sums. */
 void expect_usable(ls_group *group);

@@ -123,9 +123,9 @@ ls_status trial_call(const trial *t, const ls_call_opts *opts) {
     case ALL_GATHER:
         return ls_all_gather(t->group, t->output, t->input, opts);
     case GATHER:
-        return ls_gather(t->group, t->output, t->input, t->root, opts);
+        return ls_gather_flat(t->group, t->output, t->input, t->root, opts);
     case SCATTER:
-        return ls_scatter(t->group, t->output, t->input, t->root, opts);
+        return ls_scatter_flat(t->group, t->output, t->input, t->root, opts);
     case ALL_TO_ALL:
         return ls_all_to_all(t->group, t->output, t->input, opts);
     case REDUCE_SCATTER_LIST:

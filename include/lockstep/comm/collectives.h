@@ -24,9 +24,9 @@ typedef struct ls_buffer {
 /* A buffer of one dimension. */
 ls_buffer ls_buffer_of(void *data, ls_dtype dtype, int64_t count);
 
-/* Values are combined in rank order, in float32 for 16-bit types, so all ranks get the same bits
- * whatever the message size or timing. NaN spreads. Integers wrap. On bool, sum and max are "or",
- * and product and min are "and". */
+/* Values are combined in rank order within a host and then by host, in float32 for 16-bit types,
+ * so all ranks get the same bits whatever the message size or timing. NaN spreads. Integers wrap.
+ * On bool, sum and max are "or", and product and min are "and". */
 typedef enum ls_reduction {
     LS_SUM,
     LS_MEAN, /* floating types only; see ls_call_opts.weight */
@@ -62,14 +62,14 @@ ls_status ls_all_gather_list(ls_group *group, const ls_buffer *outputs, ls_buffe
                              const ls_call_opts *opts);
 
 /* The same on `root` alone. On other ranks the output is ignored. */
-ls_status ls_gather(ls_group *group, ls_buffer output, ls_buffer input, int root,
-                    const ls_call_opts *opts);
+ls_status ls_gather_flat(ls_group *group, ls_buffer output, ls_buffer input, int root,
+                         const ls_call_opts *opts);
 ls_status ls_gather_list(ls_group *group, const ls_buffer *outputs, ls_buffer input, int root,
                          const ls_call_opts *opts);
 
 /* Rank r gets piece r of the input of `root`. On other ranks the input is ignored. */
-ls_status ls_scatter(ls_group *group, ls_buffer output, ls_buffer input, int root,
-                     const ls_call_opts *opts);
+ls_status ls_scatter_flat(ls_group *group, ls_buffer output, ls_buffer input, int root,
+                          const ls_call_opts *opts);
 ls_status ls_scatter_list(ls_group *group, ls_buffer output, const ls_buffer *inputs, int root,
                           const ls_call_opts *opts);
 

@@ -25,16 +25,29 @@ typedef struct ls_group_opts {
     /* For a group from a store or a transport that is only part of a job: each member's rank in
      * that job. */
     const int *job_ranks;
+    /* For a group over MPI or a transport: ranks on one host share memory, and bulk data crosses
+     * the transport once for each host. LOCKSTEP_SHARED_MEMORY=0 turns this off too. */
+    bool shares_memory;
     /* For ls_group_subset: only the listed ranks make the call. That works even on a parent that
      * has failed, so the survivors of a death can go on. Lists that differ are not caught as a
      * mismatch, but end at the deadline. */
     bool members_only;
 } ls_group_opts;
-#define ls_group_opts_defaults .timeout = 0, .name = NULL, .job_ranks = NULL, .members_only = false
+#define ls_group_opts_defaults                                                                     \
+    .timeout = 0, .name = NULL, .job_ranks = NULL, .shares_memory = true, .members_only = false
 
-/* Joins the ranks that `lockstep run` or `torchrun --no-python` started on this host. With no
- * launcher, the group is this process alone. Like all that make groups, returns NULL on failure. */
+/* Joins the ranks that `lockstep run` or `torchrun --no-python` started on this host, or that
+ * `mpirun` or `srun` started on any. With no launcher, the group is this process alone. Like all
+ * that make groups, returns NULL on failure.
+ *
+ * Unless the program has initialised MPI, this does, and finalises it when the program exits. */
 ls_group *ls_group_from_env(const ls_group_opts *opts);
+
+/* For a program that uses MPI itself: the ranks of a communicator, given as MPI_Comm_c2f(comm).
+ * Collective over it. MPI must run at MPI_THREAD_SERIALIZED or above, and below MPI_THREAD_MULTIPLE
+ * the program makes no MPI call while one of the group's is under way. Destroy the group before
+ * MPI_Finalize. */
+ls_group *ls_group_from_mpi(int communicator, const ls_group_opts *opts);
 
 /* Joins `size` processes or threads of this host that hold the same store, which is needed only
  * during the call. Groups that start at the same time need different prefix views. */
@@ -70,7 +83,8 @@ int ls_group_size(const ls_group *group);
 
 const char *ls_group_name(const ls_group *group);
 
-/* "shared memory", or the name in an ls_transport. */
+/* "shared memory", "MPI" or the name in an ls_transport, or "shared memory and MPI" and the like.
+ */
 const char *ls_group_transport(const ls_group *group);
 
 /* Between ranks in the group and ranks in the job. -1, with an error, for one who is no member. */
@@ -80,7 +94,7 @@ int ls_group_rank_of(const ls_group *group, int job_rank);
 typedef enum ls_counter {
     LS_COUNT_COLLECTIVES,   /* begun so far; the same on ranks that are in step */
     LS_COUNT_MESSAGES,      /* sends, receives and batches of them */
-    LS_COUNT_BYTES_RECEIVED /* payload that came from other ranks */
+    LS_COUNT_BYTES_RECEIVED /* payload from other ranks; with two levels, by the transport alone */
 } ls_counter;
 
 int64_t ls_group_count(const ls_group *group, ls_counter counter);

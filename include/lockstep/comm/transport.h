@@ -1,7 +1,8 @@
 /* Running a group over a transport of your own.
  *
  * A transport only moves bytes between pairs of ranks. The library builds every collective on that,
- * with the same checks, order of sums, deadlines and reports as on shared memory.
+ * with the same checks, order of sums, deadlines and reports as on shared memory. Ranks that turn
+ * out to be on one host share memory, unless ls_group_opts.shares_memory is false.
  *
  * The functions of one connection are never called at the same time, but any thread may call them,
  * and different connections are used at once. */
@@ -49,8 +50,8 @@ typedef struct ls_transport {
     /* Passed to `open`. It must outlive the group and all that descend from it. */
     void *context;
 
-    /* Called by the members alone, for the first group and each subgroup. Returns a connection, or
-     * NULL after ls_error_set. */
+    /* Called by the members alone, for the first group and each subgroup that spans hosts. Returns
+     * a connection, or NULL after ls_error_set. */
     void *(*open)(void *context, const ls_transport_group *group);
 
     /* Begins or continues a transfer, and never blocks. Called until it is no longer pending. */

@@ -2,10 +2,9 @@
  * an addition, so all give the same bits.
  *
  * Sums of float32 run in registers. Everything else goes a block at a time: each rank's values are
- * widened to float32, float64 or int64 and folded into the block, which is rounded once. */
+ * folded into the block, which for a 16-bit type is in float32 and is rounded once. */
 #include "comm/reduce.h"
 
-#include "base/dtype.h"
 #include "base/half.h"
 #include "base/vec.h"
 
@@ -31,7 +30,8 @@ static void add_two_float32(const ls__reducer *reducer, float *out, int64_t coun
 }
 
 /* Does as many whole strides as fit, and returns the number of elements in them. */
-static int64_t add_many_float32(const ls__reducer *reducer, float *out, int64_t count) {
+__attribute__((noinline)) static int64_t add_many_float32(const ls__reducer *reducer, float *out,
+                                                          int64_t count) {
     enum { VECTORS = 8, STRIDE = VECTORS * VEC_LANES };
     int64_t done = 0;
     for (; done + STRIDE <= count; done += STRIDE) {
@@ -53,9 +53,32 @@ static int64_t add_many_float32(const ls__reducer *reducer, float *out, int64_t 
     return done;
 }
 
-/* ---- Float32 and the 16-bit types ---- */
+/* ---- The rest ----
+ *
+ * The functions that are forced inline get a constant type and reduction from a switch, so that
+ * each pair becomes a loop of its own with no test inside, which the compiler vectorises. */
 
-static float widen_float(const void *data, ls_dtype dtype, int64_t i) {
+#define SPECIALISED static inline __attribute__((always_inline))
+
+/* One rank's part in a block. */
+typedef struct fold {
+    const void *values;
+    double factor;
+    int64_t count;
+} fold;
+
+/* Running results, in whichever of these suits the element type. */
+typedef union block {
+    float floats[BLOCK];
+    double doubles[BLOCK];
+    int64_t int64s[BLOCK];
+    int32_t int32s[BLOCK];
+    int16_t int16s[BLOCK];
+    int8_t int8s[BLOCK];
+    uint8_t uint8s[BLOCK];
+} block;
+
+SPECIALISED float widen_float(const void *data, ls_dtype dtype, int64_t i) {
     if (dtype == LS_FLOAT32) {
         return ((const float *)data)[i];
     }
@@ -63,75 +86,29 @@ static float widen_float(const void *data, ls_dtype dtype, int64_t i) {
     return dtype == LS_FLOAT16 ? ls__float16_widen(half) : ls__bfloat16_widen(half);
 }
 
-static void round_float(void *data, ls_dtype dtype, int64_t i, float value) {
-    if (dtype == LS_FLOAT32) {
-        ((float *)data)[i] = value;
-    } else if (dtype == LS_FLOAT16) {
-        ((uint16_t *)data)[i] = ls__float16_round(value);
-    } else {
-        ((uint16_t *)data)[i] = ls__bfloat16_round(value);
+SPECIALISED void fold_floats(block *restrict b, fold f, ls_dtype dtype, ls_reduction reduction) {
+    for (int64_t i = 0; i < f.count; i++) {
+        float held = b->floats[i];
+        float value = (float)f.factor * widen_float(f.values, dtype, i);
+        bool stays = (reduction == LS_MIN ? held < value : held > value) | (isnan(held) != 0);
+        float arithmetic = reduction == LS_PRODUCT ? held * value : held + value;
+        float extreme = stays ? held : value;
+        b->floats[i] = reduction <= LS_PRODUCT ? arithmetic : extreme;
     }
 }
 
-static float combine_floats(ls_reduction reduction, float a, float b) {
-    if (reduction <= LS_PRODUCT) {
-        return reduction == LS_PRODUCT ? a * b : a + b;
-    }
-    bool wins = reduction == LS_MIN ? a < b : a > b;
-    return wins || isnan(a) ? a : b;
-}
-
-/* Compilers lift the tests of type and reduction out of these loops, and then vectorise them. */
-static void reduce_floats(const ls__reducer *reducer, void *out, int64_t first, int64_t count) {
-    const ls_dtype dtype = reducer->dtype;
-    const ls_reduction reduction = reducer->reduction;
-    float results[BLOCK];
-    float values[BLOCK];
-    for (int k = 0; k < reducer->count; k++) {
-        const void *data = values_of(reducer, k);
-        float factor = (float)reducer->terms[k].factor;
-        float *widened = k == 0 ? results : values;
-        for (int64_t i = 0; i < count; i++) {
-            widened[i] = factor * widen_float(data, dtype, first + i);
-        }
-        for (int64_t i = 0; k > 0 && i < count; i++) {
-            results[i] = combine_floats(reduction, results[i], values[i]);
-        }
-    }
-    for (int64_t i = 0; i < count; i++) {
-        round_float(out, dtype, first + i, results[i]);
+SPECIALISED void fold_doubles(block *restrict b, fold f, ls_reduction reduction) {
+    for (int64_t i = 0; i < f.count; i++) {
+        double held = b->doubles[i];
+        double value = f.factor * ((const double *)f.values)[i];
+        bool stays = (reduction == LS_MIN ? held < value : held > value) | (isnan(held) != 0);
+        double arithmetic = reduction == LS_PRODUCT ? held * value : held + value;
+        double extreme = stays ? held : value;
+        b->doubles[i] = reduction <= LS_PRODUCT ? arithmetic : extreme;
     }
 }
 
-/* ---- Float64 ---- */
-
-static double combine_doubles(ls_reduction reduction, double a, double b) {
-    if (reduction <= LS_PRODUCT) {
-        return reduction == LS_PRODUCT ? a * b : a + b;
-    }
-    bool wins = reduction == LS_MIN ? a < b : a > b;
-    return wins || isnan(a) ? a : b;
-}
-
-static void reduce_doubles(const ls__reducer *reducer, void *out, int64_t first, int64_t count) {
-    const ls_reduction reduction = reducer->reduction;
-    double results[BLOCK];
-    for (int k = 0; k < reducer->count; k++) {
-        const double *values = (const double *)values_of(reducer, k) + first;
-        double factor = reducer->terms[k].factor;
-        for (int64_t i = 0; k == 0 && i < count; i++) {
-            results[i] = factor * values[i];
-        }
-        for (int64_t i = 0; k > 0 && i < count; i++) {
-            results[i] = combine_doubles(reduction, results[i], factor * values[i]);
-        }
-    }
-    memcpy((double *)out + first, results, (size_t)count * sizeof *results);
-}
-
-/* ---- Integers and bool ---- */
-
-static int64_t combine_integers(ls_reduction reduction, int64_t a, int64_t b) {
+SPECIALISED int64_t combine(ls_reduction reduction, int64_t a, int64_t b) {
     switch (reduction) {
     case LS_PRODUCT:
         return (int64_t)((uint64_t)a * (uint64_t)b);
@@ -150,55 +127,138 @@ static int64_t combine_integers(ls_reduction reduction, int64_t a, int64_t b) {
     }
 }
 
-/* Each case is a loop of its own, which vectorises. */
-static void widen_integers(int64_t *restrict to, const void *data, ls_dtype dtype, int64_t count) {
-    for (int64_t i = 0; dtype == LS_INT64 && i < count; i++) {
-        to[i] = ((const int64_t *)data)[i];
-    }
-    for (int64_t i = 0; dtype == LS_INT32 && i < count; i++) {
-        to[i] = ((const int32_t *)data)[i];
-    }
-    for (int64_t i = 0; dtype == LS_INT16 && i < count; i++) {
-        to[i] = ((const int16_t *)data)[i];
-    }
-    for (int64_t i = 0; dtype == LS_INT8 && i < count; i++) {
-        to[i] = (int64_t)((const int8_t *)data)[i];
-    }
-    for (int64_t i = 0; (dtype == LS_UINT8 || dtype == LS_BOOL) && i < count; i++) {
-        uint8_t byte = ((const uint8_t *)data)[i];
-        to[i] = dtype == LS_BOOL ? byte != 0 : byte;
-    }
-}
-
-static void wrap_integers(void *data, ls_dtype dtype, const int64_t *restrict from, int64_t count) {
-    size_t size = ls_dtype_size(dtype);
-    for (int64_t i = 0; size == 8 && i < count; i++) {
-        ((int64_t *)data)[i] = from[i];
-    }
-    for (int64_t i = 0; size == 4 && i < count; i++) {
-        ((uint32_t *)data)[i] = (uint32_t)from[i];
-    }
-    for (int64_t i = 0; size == 2 && i < count; i++) {
-        ((uint16_t *)data)[i] = (uint16_t)from[i];
-    }
-    for (int64_t i = 0; size == 1 && i < count; i++) {
-        ((uint8_t *)data)[i] = dtype == LS_BOOL ? from[i] != 0 : (uint8_t)from[i];
-    }
-}
-
-static void reduce_integers(const ls__reducer *reducer, void *out, int64_t first, int64_t count) {
-    const ls_reduction reduction = reducer->reduction;
-    const int64_t offset = first * (int64_t)ls_dtype_size(reducer->dtype);
-    int64_t results[BLOCK];
-    int64_t values[BLOCK];
-    for (int k = 0; k < reducer->count; k++) {
-        const char *data = (const char *)values_of(reducer, k) + offset;
-        widen_integers(k == 0 ? results : values, data, reducer->dtype, count);
-        for (int64_t i = 0; k > 0 && i < count; i++) {
-            results[i] = combine_integers(reduction, results[i], values[i]);
+SPECIALISED void fold_integers(block *restrict b, fold f, ls_dtype dtype, ls_reduction reduction) {
+    for (int64_t i = 0; i < f.count; i++) {
+        if (dtype == LS_INT64) {
+            b->int64s[i] = combine(reduction, b->int64s[i], ((const int64_t *)f.values)[i]);
+        } else if (dtype == LS_INT32) {
+            b->int32s[i] =
+                (int32_t)combine(reduction, b->int32s[i], ((const int32_t *)f.values)[i]);
+        } else if (dtype == LS_INT16) {
+            b->int16s[i] =
+                (int16_t)combine(reduction, b->int16s[i], ((const int16_t *)f.values)[i]);
+        } else if (dtype == LS_INT8) {
+            b->int8s[i] = (int8_t)combine(reduction, b->int8s[i], ((const int8_t *)f.values)[i]);
+        } else if (dtype == LS_UINT8) {
+            b->uint8s[i] =
+                (uint8_t)combine(reduction, b->uint8s[i], ((const uint8_t *)f.values)[i]);
+        } else {
+            b->uint8s[i] = (uint8_t)combine(reduction, b->uint8s[i] != 0,
+                                            ((const uint8_t *)f.values)[i] != 0) != 0;
         }
     }
-    wrap_integers((char *)out + offset, reducer->dtype, results, count);
+}
+
+SPECIALISED void fold_values(block *b, fold f, ls_dtype dtype, ls_reduction reduction) {
+    if (dtype > LS_BFLOAT16) {
+        fold_integers(b, f, dtype, reduction);
+    } else if (dtype == LS_FLOAT64 && reduction <= LS_MAX) {
+        fold_doubles(b, f, reduction);
+    } else if (reduction <= LS_MAX) {
+        fold_floats(b, f, dtype, reduction);
+    }
+}
+
+SPECIALISED void fold_by_reduction(block *b, fold f, ls_dtype dtype, ls_reduction reduction) {
+    switch (reduction) {
+    case LS_PRODUCT:
+        fold_values(b, f, dtype, LS_PRODUCT);
+        break;
+    case LS_MIN:
+        fold_values(b, f, dtype, LS_MIN);
+        break;
+    case LS_MAX:
+        fold_values(b, f, dtype, LS_MAX);
+        break;
+    case LS_BIT_AND:
+        fold_values(b, f, dtype, LS_BIT_AND);
+        break;
+    case LS_BIT_OR:
+        fold_values(b, f, dtype, LS_BIT_OR);
+        break;
+    case LS_BIT_XOR:
+        fold_values(b, f, dtype, LS_BIT_XOR);
+        break;
+    default:
+        fold_values(b, f, dtype, LS_SUM);
+    }
+}
+
+SPECIALISED void start_block(block *restrict b, fold f, ls_dtype dtype) {
+    for (int64_t i = 0; dtype <= LS_BFLOAT16 && i < f.count; i++) {
+        if (dtype == LS_FLOAT64) {
+            b->doubles[i] = f.factor * ((const double *)f.values)[i];
+        } else {
+            b->floats[i] = (float)f.factor * widen_float(f.values, dtype, i);
+        }
+    }
+    if (dtype > LS_BFLOAT16) {
+        memcpy(b, f.values, (size_t)f.count * ls_dtype_size(dtype));
+    }
+}
+
+SPECIALISED void finish_block(const block *restrict b, void *out, ls_dtype dtype, int64_t count) {
+    bool is_half = dtype == LS_FLOAT16 || dtype == LS_BFLOAT16;
+    for (int64_t i = 0; is_half && i < count; i++) {
+        ((uint16_t *)out)[i] = dtype == LS_FLOAT16 ? ls__float16_round(b->floats[i])
+                                                   : ls__bfloat16_round(b->floats[i]);
+    }
+    if (!is_half) {
+        memcpy(out, b, (size_t)count * ls_dtype_size(dtype));
+    }
+}
+
+SPECIALISED void reduce_blocks(const ls__reducer *reducer, char *out, int64_t first, int64_t end,
+                               ls_dtype dtype) {
+    const int64_t size = (int64_t)ls_dtype_size(dtype);
+    for (; first < end; first += BLOCK) {
+        block b;
+        fold f = {(const char *)values_of(reducer, 0) + first * size, reducer->terms[0].factor,
+                  ls__min(BLOCK, end - first)};
+        start_block(&b, f, dtype);
+        for (int k = 1; k < reducer->count; k++) {
+            f.values = (const char *)values_of(reducer, k) + first * size;
+            f.factor = reducer->terms[k].factor;
+            fold_by_reduction(&b, f, dtype, reducer->reduction);
+        }
+        finish_block(&b, out + first * size, dtype, f.count);
+    }
+}
+
+__attribute__((noinline)) static void reduce_by_type(const ls__reducer *reducer, void *out,
+                                                     int64_t first, int64_t end) {
+    switch (reducer->dtype) {
+    case LS_FLOAT32:
+        reduce_blocks(reducer, out, first, end, LS_FLOAT32);
+        break;
+    case LS_FLOAT64:
+        reduce_blocks(reducer, out, first, end, LS_FLOAT64);
+        break;
+    case LS_FLOAT16:
+        reduce_blocks(reducer, out, first, end, LS_FLOAT16);
+        break;
+    case LS_BFLOAT16:
+        reduce_blocks(reducer, out, first, end, LS_BFLOAT16);
+        break;
+    case LS_INT32:
+        reduce_blocks(reducer, out, first, end, LS_INT32);
+        break;
+    case LS_INT64:
+        reduce_blocks(reducer, out, first, end, LS_INT64);
+        break;
+    case LS_UINT8:
+        reduce_blocks(reducer, out, first, end, LS_UINT8);
+        break;
+    case LS_INT8:
+        reduce_blocks(reducer, out, first, end, LS_INT8);
+        break;
+    case LS_INT16:
+        reduce_blocks(reducer, out, first, end, LS_INT16);
+        break;
+    case LS_BOOL:
+        reduce_blocks(reducer, out, first, end, LS_BOOL);
+        break;
+    }
 }
 
 #if defined(LS_ISA_AVX2)
@@ -211,15 +271,5 @@ void ls__reduce_plain(const ls__reducer *reducer, void *out, int64_t count) {
         add_two_float32(reducer, out, count);
         return;
     }
-    int64_t first = adds_float32 ? add_many_float32(reducer, out, count) : 0;
-    for (; first < count; first += BLOCK) {
-        int64_t length = ls__min(BLOCK, count - first);
-        if (reducer->dtype == LS_FLOAT64) {
-            reduce_doubles(reducer, out, first, length);
-        } else if (ls__dtype_is_float(reducer->dtype)) {
-            reduce_floats(reducer, out, first, length);
-        } else {
-            reduce_integers(reducer, out, first, length);
-        }
-    }
+    reduce_by_type(reducer, out, adds_float32 ? add_many_float32(reducer, out, count) : 0, count);
 }

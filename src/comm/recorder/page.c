@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -44,7 +45,9 @@ static void write_head(ls__page_head *head, const ls__roster *roster, int capaci
     *head = (ls__page_head){LS_VERSION, sizeof(ls__page), capacity, .pid = getpid()};
     head->origin = ls__tick_origin_now();
     head->token = ls__fresh_key();
-    gethostname(head->host, sizeof head->host - 1);
+    char host[sizeof head->host] = "";
+    gethostname(host, sizeof host - 1);
+    snprintf(head->host, sizeof head->host, "%s", ls__env_text("LOCKSTEP_HOST", host));
     char made_up[32];
     snprintf(made_up, sizeof made_up, "%d-%08" PRIx32, head->pid, (uint32_t)head->token);
     set_job(head, roster, ls__env_text(LS__JOB_KEY_VARIABLE, made_up));
@@ -67,11 +70,23 @@ static ls__page *map_page(int fd, size_t size) {
     return page;
 }
 
+/* A shorter ring is better than no job. */
+static int fit_file_size_limit(int capacity) {
+    struct rlimit limit = {RLIM_INFINITY};
+    getrlimit(RLIMIT_FSIZE, &limit);
+    while (capacity > 16 &&
+           sizeof(ls__page) + (size_t)capacity * sizeof(ls__flight_record) > limit.rlim_cur) {
+        capacity /= 2;
+    }
+    return capacity;
+}
+
 bool ls__page_open(const ls__roster *roster) {
     int capacity = ls__env_integer("LOCKSTEP_RECORDS", 2000, 16, 1000000);
     if (own_page != NULL || !ls_ok()) {
         return ls_ok();
     }
+    capacity = fit_file_size_limit(capacity);
     size_t size = sizeof(ls__page) + (size_t)capacity * sizeof(ls__flight_record);
     int fd = ls__descriptor_keep_private(memfd_create(LS__PAGE_NAME, MFD_CLOEXEC));
     ls__page *page = map_page(fd, size);

@@ -19,6 +19,17 @@ static ls__sight look(void *context) {
     return shm->arrived == shm->size ? LS__OVER : LS__IDLE;
 }
 
+/* While a rank has yet to take its seat, rank 0 is still at the door, and is not to blame. */
+static bool is_awaited_to_join(const void *context, int rank) {
+    const ls__shm *shm = context;
+    for (int other = 0; rank == 0 && other < shm->size; other++) {
+        if (atomic_load(&shm->segment->seats[other].presence) == LS__EXPECTED) {
+            return ls__segment_rank_is_dead(shm, 0);
+        }
+    }
+    return is_awaited(shm, rank);
+}
+
 static bool wait_for_all(ls__shm *shm, const ls__comm_op *op) {
     for (int looks = ls__pace_is_crowded() ? QUICK_LOOKS - 1 : 0; looks < QUICK_LOOKS; looks++) {
         if (look(shm) == LS__OVER) {
@@ -28,6 +39,9 @@ static bool wait_for_all(ls__shm *shm, const ls__comm_op *op) {
     }
     ls__watch watch = {&shm->base,    LS__CALL_LANE, &op->call, op->timeout,
                        LS__NEEDS_ALL, is_awaited,    shm};
+    if (op->call.kind == LS__JOIN) {
+        watch.awaits = is_awaited_to_join;
+    }
     return ls__wait(&watch, look);
 }
 

@@ -23,6 +23,7 @@ ls__floor_plan ls__segment_plan(int ranks) {
     /* Two ranks are fastest when a slot stays in the second-level cache. More of them need room for
      * a fair piece each, and for few meetings if they share cores. */
     plan.slot_size = ranks <= 2 || ranks > 32 ? 256 * KIB : 512 * KIB;
+    plan.slot_size = ranks == 1 ? 64 * KIB : plan.slot_size;
     plan.cell_size = plan.slot_size / ranks / 64 * 64;
     plan.ring_size = ranks <= 8 ? 256 * KIB : ls__round_up(2048 * KIB / ranks, 4 * KIB);
     int64_t seats_end = (int64_t)(sizeof(ls__segment) + (size_t)ranks * sizeof(ls__seat));

@@ -107,8 +107,6 @@ static void destroy(ls__link *link) {
     free(link);
 }
 
-static ls__link *open_child(const ls__parentage *parent, const ls__roster *roster);
-
 static ls__link *connect_ranks(const ls__roster *roster, const ls__parentage *parent,
                                const ls__key_source *source) {
     static const ls__link_table table = {
@@ -119,9 +117,15 @@ static ls__link *connect_ranks(const ls__roster *roster, const ls__parentage *pa
         .fail = fail,
         .leave = leave,
         .share = ls__direct_share,
-        .open_child = open_child,
+        .open_child = ls__shm_open_child,
         .destroy = destroy,
     };
+    if (roster->size > LS_MAX_LOCAL_RANKS) {
+        ls_error_set(LS_ERR_UNSUPPORTED,
+                     "the group has %d ranks, but one host runs at most %d ranks", roster->size,
+                     LS_MAX_LOCAL_RANKS);
+        return NULL;
+    }
     ls__shm *shm = ls__alloc(1, sizeof *shm);
     if (shm == NULL) {
         return NULL;
@@ -141,16 +145,10 @@ static ls__link *connect_ranks(const ls__roster *roster, const ls__parentage *pa
     return &shm->base;
 }
 
-static ls__link *open_child(const ls__parentage *parent, const ls__roster *roster) {
+ls__link *ls__shm_open_child(const ls__parentage *parent, const ls__roster *roster) {
     return connect_ranks(roster, parent, NULL);
 }
 
 ls__link *ls__shm_open(const ls__roster *roster, const ls__key_source *source) {
-    if (roster->size > LS_MAX_LOCAL_RANKS) {
-        ls_error_set(LS_ERR_UNSUPPORTED,
-                     "the group has %d ranks, but one host runs at most %d ranks", roster->size,
-                     LS_MAX_LOCAL_RANKS);
-        return NULL;
-    }
     return connect_ranks(roster, NULL, source);
 }

@@ -14,4 +14,7 @@ typedef struct ls__key_source {
 /* Waits for the ranks, at most LS_MAX_LOCAL_RANKS. `source` may be NULL. NULL on failure. */
 ls__link *ls__shm_open(const ls__roster *roster, const ls__key_source *source);
 
+/* The same for ranks of another group, on any link, through which they see each other die. */
+ls__link *ls__shm_open_child(const ls__parentage *parent, const ls__roster *roster);
+
 #endif

@@ -15,6 +15,9 @@ static const double spin_seconds = 100e-6;
 /* A transport may move bytes only while it is polled, and not show its progress. */
 static const double polling_spin_seconds = 0.1;
 
+/* On a wire, two ranks that give up at once would each report a first cause of its own. */
+static const double deferring_seconds = 0.25;
+
 enum { MOST_NAMED = 8, LIST_BYTES = 1400 };
 
 bool ls__is_interrupted(void) {
@@ -32,21 +35,23 @@ static int own_job_rank(const ls__watch *watch) {
 }
 
 /* "rank 1 (pid 40, stopped)" */
-static void append_member(char *text, size_t room, const ls__roster_entry *member) {
+static void append_member(char *text, size_t room, const ls__roster *roster, int rank) {
+    const ls__roster_entry *member = &roster->members[rank];
     ls__text_append(text, room, "rank %d", member->job_rank);
-    ls__wait_entry wait;
     if (member->pid == 0) {
         return;
     }
+    ls__text_append(text, room, " (pid %d%s", member->pid, ls__host_phrase(roster, rank).text);
+    ls__wait_entry wait;
     if (!member->is_near) {
-        ls__text_append(text, room, " (pid %d on %s)", member->pid, member->host);
+        ls__text_append(text, room, ")");
     } else if (ls__host_process_is_stopped(member->pid)) {
-        ls__text_append(text, room, " (pid %d, stopped)", member->pid);
+        ls__text_append(text, room, ", stopped)");
     } else if (ls__neighbour_oldest_wait(member->pid, &wait)) {
-        ls__text_append(text, room, " (pid %d, waiting in %s)", member->pid,
+        ls__text_append(text, room, ", itself waiting in %s)",
                         ls__call_place(&wait.call, wait.group).text);
     } else {
-        ls__text_append(text, room, " (pid %d, running)", member->pid);
+        ls__text_append(text, room, ", running)");
     }
 }
 
@@ -65,7 +70,7 @@ static void name_awaited(const ls__watch *watch, const ls__rank_set *awaited,
             others++;
         } else {
             ls__text_append(text, LIST_BYTES, "%s", named++ == 0 ? "" : separator);
-            append_member(text, LIST_BYTES, &roster->members[rank]);
+            append_member(text, LIST_BYTES, roster, rank);
         }
     }
     if (others > 0) {
@@ -84,6 +89,9 @@ static ls__patrol blame(const ls__watch *watch, ls__failure *failure, ls_status 
     failure->error.code = code;
     snprintf(failure->error.message, sizeof failure->error.message, "%s while rank %d waited in %s",
              what, own_job_rank(watch), place_of(watch).text);
+    if (code == LS_ERR_PEER) {
+        ls__failure_add_host(failure, watch->link->roster);
+    }
     return give_up(watch, failure);
 }
 
@@ -98,10 +106,8 @@ static ls__patrol report_loss(const ls__watch *watch) {
                  "rank %d ended before it joined group \"%s\"", member->job_rank, roster->name);
         return give_up(watch, &failure);
     }
-    char what[192];
-    bool is_far = !member->is_near && member->pid != 0;
-    snprintf(what, sizeof what, "rank %d%s%s %s", member->job_rank, is_far ? " on " : "",
-             is_far ? member->host : "", watch->fate);
+    char what[64];
+    snprintf(what, sizeof what, "rank %d %s", member->job_rank, watch->fate);
     return blame(watch, &failure, LS_ERR_PEER, what);
 }
 
@@ -169,6 +175,16 @@ static int show(ls__watch *watch, ls__rank_set *awaited) {
 }
 
 /* Of the ranks that wait in a collective, the lowest speaks for all. */
+static bool is_first_waiter(const ls__watch *watch, const ls__rank_set *awaited) {
+    bool has_company = watch->lane == LS__CALL_LANE && watch->need == LS__NEEDS_ALL;
+    for (int rank = 0; has_company && rank < watch->link->roster->rank; rank++) {
+        if (!ls__rank_set_has(awaited, rank)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static void write_note_if_due(ls__watch *watch, const ls__rank_set *awaited, double waited) {
     const ls__roster *roster = watch->link->roster;
     double period = ls__note_period(roster);
@@ -176,15 +192,13 @@ static void write_note_if_due(ls__watch *watch, const ls__rank_set *awaited, dou
         return;
     }
     watch->notes = (int)(waited / period);
-    for (int rank = 0; watch->lane == LS__CALL_LANE && rank < roster->rank; rank++) {
-        if (!ls__rank_set_has(awaited, rank) && watch->need == LS__NEEDS_ALL) {
-            return;
-        }
+    if (!is_first_waiter(watch, awaited)) {
+        return;
     }
     char who[LIST_BYTES];
     name_awaited(watch, awaited, who);
-    ls__note("rank %d has waited %g s of at most %g for %s in %s", own_job_rank(watch),
-             period * watch->notes, watch->timeout, who, place_of(watch).text);
+    ls__note("rank %d has waited %g s of at most %g in %s, for %s", own_job_rank(watch),
+             period * watch->notes, watch->timeout, place_of(watch).text, who);
 }
 
 ls__patrol ls__watch_patrol(ls__watch *watch) {
@@ -206,7 +220,8 @@ ls__patrol ls__watch_patrol(ls__watch *watch) {
         return LS__LOOK_AGAIN;
     }
     double waited = ls__now() - watch->since;
-    if (waited >= watch->timeout) {
+    bool defers = watch->link->must_poll && !is_first_waiter(watch, &awaited);
+    if (waited >= watch->timeout + (defers ? deferring_seconds : 0)) {
         return report_deadline(watch, &awaited, first);
     }
     if (ls__is_interrupted()) {

@@ -2,9 +2,13 @@
 #include "comm/wire/wire.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "comm/shm/shm.h"
+#include "comm/wire/exchange.h"
+#include "comm/wire/hosts.h"
 
 /* Listening costs a call to the transport for each peer, so it is not done at every look. */
 static const double listen_seconds = 1e-3;
@@ -118,6 +122,12 @@ static const char *fate(ls__link *link, int rank, ls__lane lane) {
     pthread_mutex_lock(&wire->lock);
     const char *found = fate_of(&wire->peers[rank], lane);
     pthread_mutex_unlock(&wire->lock);
+    /* A transport may not notice a death, but shared memory does. */
+    const ls__hosts *hosts = wire->hosts;
+    if (found == NULL && hosts != NULL && hosts->host_of[rank] == hosts->own) {
+        found = hosts->local->table->fate(hosts->local, hosts->local_rank[rank], lane);
+        return found != NULL && strcmp(found, LS__LEFT) != 0 ? found : NULL;
+    }
     return found;
 }
 
@@ -141,6 +151,7 @@ static bool fail(ls__link *link, const ls__failure *cause) {
     adopt_failure(wire, cause, 0);
     tell_peers(wire);
     pthread_mutex_unlock(&wire->lock);
+    ls__hosts_fail(wire->hosts, &wire->failure);
     return is_first;
 }
 
@@ -152,13 +163,36 @@ static void leave(ls__link *link) {
         wire->transport.close(wire->connection);
         wire->connection = NULL;
     }
+    bool has_failed = wire->failure.error.code != LS_OK;
     pthread_mutex_unlock(&wire->lock);
+    if (has_failed) {
+        ls__hosts_fail(wire->hosts, &wire->failure);
+    }
+    if (wire->hosts != NULL) {
+        wire->hosts->local->table->leave(wire->hosts->local);
+    }
+}
+
+static ls__outcome exchange(ls__wire *wire, const ls__comm_op *op) {
+    int64_t longest = 0;
+    if (!ls__wire_exchange_prints(wire, op)) {
+        return LS__FAILED;
+    }
+    if (!ls__link_agrees(&wire->base, op, &longest)) {
+        return LS__DISAGREED;
+    }
+    if (longest == 0) {
+        return LS__DONE;
+    }
+    bool is_moved = wire->hosts != NULL ? ls__two_level_move(wire, op, longest)
+                                        : ls__wire_move(wire, NULL, op, longest);
+    return is_moved ? LS__DONE : LS__FAILED;
 }
 
 static ls__outcome run(ls__link *link, const ls__comm_op *op) {
     ls__wire *wire = (ls__wire *)link;
     bool has_failed = failure(link, LS__CALL_LANE) != NULL;
-    ls__outcome outcome = has_failed ? LS__FAILED : ls__wire_exchange(wire, op);
+    ls__outcome outcome = has_failed ? LS__FAILED : exchange(wire, op);
     if (outcome == LS__FAILED) {
         /* The transport may still point at the caller's buffers. */
         leave(link);
@@ -173,6 +207,7 @@ static ls__outcome run(ls__link *link, const ls__comm_op *op) {
 static void destroy(ls__link *link) {
     ls__wire *wire = (ls__wire *)link;
     pthread_mutex_destroy(&wire->lock);
+    ls__hosts_free(wire->hosts);
     free(wire->peers);
     free(wire->staging);
     ls__link_release(link);
@@ -180,7 +215,38 @@ static void destroy(ls__link *link) {
 }
 
 static ls__link *open_child(const ls__parentage *parent, const ls__roster *roster) {
+    if (ls__roster_is_on_one_host(roster)) {
+        return ls__shm_open_child(parent, roster);
+    }
     return ls__wire_open(&((ls__wire *)parent->link)->transport, roster);
+}
+
+static ls__link *move_to_shared_memory(ls__link *link) {
+    int ranks[LS_MAX_RANKS];
+    for (int rank = 0; rank < link->roster->size; rank++) {
+        ranks[rank] = rank;
+    }
+    ls__link *shm = ls__shm_open_child(&(ls__parentage){link, ranks, true}, link->roster);
+    if (shm == NULL) {
+        return link;
+    }
+    leave(link);
+    destroy(link);
+    return shm;
+}
+
+static ls__link *settle(ls__link *link) {
+    ls__wire *wire = (ls__wire *)link;
+    if (ls__roster_is_on_one_host(link->roster)) {
+        link = move_to_shared_memory(link);
+    } else if (ls__hosts_connect(wire) && wire->hosts != NULL) {
+        snprintf(wire->two_level_name, sizeof wire->two_level_name, "shared memory and %s",
+                 wire->name);
+        link->name = wire->two_level_name;
+    }
+    ls__error_locate("the ranks of one host were connecting their memory; with "
+                     "LOCKSTEP_SHARED_MEMORY=0 they do without");
+    return link;
 }
 
 static void connect_ranks(ls__wire *wire) {
@@ -209,6 +275,7 @@ ls__link *ls__wire_open(const ls_transport *transport, const ls__roster *roster)
         .failure = failure,
         .fail = fail,
         .leave = leave,
+        .settle = settle,
         .open_child = open_child,
         .destroy = destroy,
     };
@@ -234,5 +301,12 @@ ls__link *ls__wire_open(const ls_transport *transport, const ls__roster *roster)
     wire->base.must_poll = true;
     wire->base.bells[LS__CALL_LANE] = &wire->bells[LS__CALL_LANE];
     wire->base.bells[LS__MAIL_LANE] = &wire->bells[LS__MAIL_LANE];
+    /* The ranks of a subgroup have greeted each other in its parent. */
+    if (roster->members[0].pid == 0 && !ls__wire_greet(wire)) {
+        ls__link_report(&wire->base);
+        leave(&wire->base);
+        destroy(&wire->base);
+        return NULL;
+    }
     return &wire->base;
 }

@@ -26,10 +26,14 @@ typedef struct ls__wire_peer {
     ls__flow receiving;
 } ls__wire_peer;
 
+typedef struct ls__hosts ls__hosts;
+
 typedef struct ls__wire {
     ls__link base;
     ls_transport transport;
     char name[LS__NAME_BYTES];
+    char two_level_name[2 * LS__NAME_BYTES];
+    ls__hosts *hosts; /* NULL unless some of the ranks share memory */
     ls__bell bells[2];
     unsigned char *staging;
 
@@ -45,11 +49,5 @@ typedef struct ls__wire {
 
 /* Returns NULL on failure. */
 ls__link *ls__wire_open(const ls_transport *transport, const ls__roster *roster);
-
-/* In exchange.c. Runs an op, with no regard for an earlier failure or for cleaning up. */
-ls__outcome ls__wire_exchange(ls__wire *wire, const ls__comm_op *op);
-
-/* The memory that it needs for reductions. */
-size_t ls__wire_staging_size(int ranks);
 
 #endif
