@@ -26,6 +26,12 @@ void ls_tensor_clear_grad(ls_tensor *leaf);
 /* Turns recording on or off for this thread, and returns the previous setting. It starts on. */
 bool ls_set_grad_enabled(bool enabled);
 
+/* One more place for a pass to start from. `grad` is as in the options. */
+typedef struct ls_root {
+    ls_tensor *tensor;
+    ls_tensor *grad;
+} ls_root;
+
 typedef struct ls_backward_opts {
     size_t size;
     /* The gradient of the root, of its shape and type. NULL means 1, for a root of one element. */
@@ -46,6 +52,28 @@ typedef struct ls_backward_opts {
  * After a failure, gradients that were already added stay. A hook may start a pass of its own, up
  * to 64 deep. If an error is already pending, this rank's groups are told of it. */
 ls_status ls_backward(ls_tensor *root, const ls_backward_opts *opts);
+
+/* What ls_grad gives for an input that the roots do not depend on. */
+typedef enum ls_unused { LS_UNUSED_FAILS, LS_UNUSED_IS_NULL, LS_UNUSED_IS_ZERO } ls_unused;
+
+typedef struct ls_grad_opts {
+    size_t size;
+    ls_tensor *grad;
+    const ls_root *more_roots;
+    size_t more_root_count;
+    bool retain_graph;
+    /* Record the pass, so that its results can be differentiated. It retains the graph too. */
+    bool create_graph;
+    ls_unused unused;
+} ls_grad_opts;
+#define ls_grad_opts_defaults                                                                      \
+    .grad = NULL, .more_roots = NULL, .more_root_count = 0, .retain_graph = false,                 \
+    .create_graph = false, .unused = LS_UNUSED_FAILS
+
+/* Fills `grads` with the gradient of `root` for each of `count` inputs, and changes no stored
+ * gradient. They are all NULL after a failure. */
+ls_status ls_grad(ls_tensor *root, size_t count, ls_tensor *const *inputs, ls_tensor **grads,
+                  const ls_grad_opts *opts);
 
 /* During a pass, queues `callback` for the end of the outermost one, after gradients are reduced.
  * Callbacks run in the order queued, also after a failure, which they see as the pending error. */

@@ -83,12 +83,23 @@ ls_tensor *ls_detach(ls_tensor *tensor) {
     return ls__require("detach", "the tensor", tensor) ? ls__view(tensor, tensor->layout) : NULL;
 }
 
-void ls__save(ls__node *node, int slot, const ls_tensor *tensor) {
-    if (node == NULL || tensor == NULL) {
-        return;
-    }
+static void save_at(ls__node *node, int slot, const ls_tensor *tensor, ls__edge place) {
+    node->saved[slot].place = place;
+    ls_retain(place.node == node ? NULL : place.node);
     node->saved[slot].tensor = ls_retain(ls__view(tensor, tensor->layout));
     node->saved[slot].version = atomic_load(&tensor->storage->version);
+}
+
+void ls__save(ls__node *node, int slot, const ls_tensor *tensor) {
+    if (node != NULL && tensor != NULL) {
+        save_at(node, slot, tensor, (ls__edge){tensor->node, tensor->output});
+    }
+}
+
+void ls__save_input(ls__node *node, int slot, int input, const ls_tensor *copy) {
+    if (node != NULL && copy != NULL) {
+        save_at(node, slot, copy, node->inputs[input]);
+    }
 }
 
 ls_tensor *ls__saved_tensor(const ls__node *node, int slot) {
@@ -100,6 +111,9 @@ ls_tensor *ls__saved_tensor(const ls__node *node, int slot) {
                      node->type->name);
         return NULL;
     }
+    if (saved->tensor == NULL) {
+        return NULL;
+    }
     uint64_t version = atomic_load(&saved->tensor->storage->version);
     if (version != saved->version) {
         ls_error_set(LS_ERR_STATE,
@@ -109,7 +123,15 @@ ls_tensor *ls__saved_tensor(const ls__node *node, int slot) {
                      saved->version);
         return NULL;
     }
-    return saved->tensor;
+    if (!ls__is_recording() || saved->place.node == NULL) {
+        return saved->tensor;
+    }
+    ls_tensor *placed = ls__view(saved->tensor, saved->tensor->layout);
+    if (placed != NULL) {
+        placed->node = ls_retain(saved->place.node);
+        placed->output = saved->place.output;
+    }
+    return placed;
 }
 
 void ls__save_all(ls__node *node, ls_tensor *const *tensors) {
@@ -127,6 +149,7 @@ void ls__saved_tensors(const ls__node *node, ls_tensor **tensors) {
 void ls__node_free_saved(ls__node *node) {
     for (int slot = 0; slot < node->type->saved_count; slot++) {
         ls_release(node->saved[slot].tensor);
+        ls_release(node->saved[slot].place.node == node ? NULL : node->saved[slot].place.node);
         node->saved[slot] = (ls__saved){.was_freed = true};
     }
 }

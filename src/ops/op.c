@@ -34,22 +34,57 @@ bool ls__check_floats(const char *op, int required, ls__inputs inputs) {
     return ls_ok();
 }
 
-ls__node *ls__record(const ls__node_type *type, ls_tensor *result, ls__inputs inputs) {
-    if (result == NULL || !ls__is_recording() || !ls__dtype_is_float(result->dtype)) {
+ls__op ls__op_begin(const char *name) {
+    (void)name;
+    return (ls__op){ls_scope_begin()};
+}
+
+ls_tensor *ls__op_end(ls__op op, ls_tensor *result) {
+    return ls_scope_end_keeping(op.scope, result);
+}
+
+ls_status ls__op_end_many(ls__op op, int count, ls_tensor **results) {
+    for (int i = 0; i < count; i++) {
+        ls_retain(results[i]);
+    }
+    ls_scope_end(op.scope);
+    for (int i = 0; i < count; i++) {
+        ls__scope_hold(results[i]);
+        ls_release(results[i]);
+    }
+    for (int i = 0; i < count && !ls_ok(); i++) {
+        results[i] = NULL;
+    }
+    return ls_error_code();
+}
+
+ls__node *ls__record_many(const ls__node_type *type, int result_count, ls_tensor *const *results,
+                          int input_count, ls_tensor *const *inputs) {
+    if (!ls_ok() || !ls__is_recording()) {
         return NULL;
     }
     bool is_needed = false;
-    for (int i = 0; i < MAX_INPUTS; i++) {
-        is_needed = is_needed || ls_requires_grad(inputs.tensors[i]);
+    for (int i = 0; i < input_count; i++) {
+        is_needed = is_needed || ls_requires_grad(inputs[i]);
     }
-    ls__node *node = is_needed ? ls__node_new(type, MAX_INPUTS, 1) : NULL;
-    if (node != NULL) {
-        for (int i = 0; i < MAX_INPUTS; i++) {
-            ls__node_set_input(node, i, inputs.tensors[i]);
+    bool has_float = false;
+    for (int i = 0; i < result_count; i++) {
+        has_float = has_float || ls__dtype_is_float(results[i]->dtype);
+    }
+    ls__node *node = is_needed && has_float ? ls__node_new(type, input_count, result_count) : NULL;
+    for (int i = 0; node != NULL && i < input_count; i++) {
+        ls__node_set_input(node, i, inputs[i]);
+    }
+    for (int i = 0; node != NULL && i < result_count; i++) {
+        if (ls__dtype_is_float(results[i]->dtype)) {
+            ls__node_set_output(node, i, results[i]);
         }
-        ls__node_set_output(node, 0, result);
     }
     return node;
+}
+
+ls__node *ls__record(const ls__node_type *type, ls_tensor *result, ls__inputs inputs) {
+    return result == NULL ? NULL : ls__record_many(type, 1, &result, MAX_INPUTS, inputs.tensors);
 }
 
 void ls__pass_gradient_on(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {

@@ -1,5 +1,5 @@
-/* What every op is built from. An op checks its inputs, opens a scope, computes its result, records
- * a node with what the derivative needs, and ends the scope keeping the result. */
+/* What every op is built from. An op checks its inputs, calls ls__op_begin, computes its result,
+ * records a node, saves what the derivative needs, and returns through ls__op_end. */
 #ifndef LS_OPS_OP_H
 #define LS_OPS_OP_H
 
@@ -11,7 +11,7 @@
 
 /* An op's inputs, in the order of their gradients. Those not given are NULL. */
 typedef struct ls__inputs {
-    ls_tensor *tensors[3];
+    ls_tensor *tensors[4];
 } ls__inputs;
 
 /* Checks that the first `required` inputs are there, and that all which are given have one element
@@ -21,9 +21,30 @@ bool ls__check_inputs(const char *op, int required, ls__inputs inputs);
 /* The same, and that the type is a floating one. */
 bool ls__check_floats(const char *op, int required, ls__inputs inputs);
 
+/* A running op: a scope for its temporaries, and a span in the trace. */
+typedef struct ls__op {
+    ls_scope scope;
+} ls__op;
+
+/* `name` is a string constant. */
+ls__op ls__op_begin(const char *name);
+
+/* Returns `result`, moved to the caller's scope, or NULL after an error. */
+ls_tensor *ls__op_end(ls__op op, ls_tensor *result);
+
+/* The same for several results, which are all NULL after an error. */
+ls_status ls__op_end_many(ls__op op, int count, ls_tensor **results);
+
 /* Makes `result`, a fresh handle, the output of a new node. Returns NULL if no gradient is needed,
- * or after an error. */
+ * or after an error. Call it once the result is computed, and whether or not a gradient is needed:
+ * anomaly mode checks the result here, and one that shares the storage of the first input is noted
+ * as a view of it. */
 ls__node *ls__record(const ls__node_type *type, ls_tensor *result, ls__inputs inputs);
+
+/* The same for any number of each. An input may be NULL. A result that is not of a floating type
+ * stays outside the graph, and its gradient is always NULL. */
+ls__node *ls__record_many(const ls__node_type *type, int result_count, ls_tensor *const *results,
+                          int input_count, ls_tensor *const *inputs);
 
 /* The derivative of an op that at most converts or repeats its input, which the engine undoes. */
 void ls__pass_gradient_on(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads);
@@ -33,7 +54,8 @@ void ls__pass_gradient_on(ls__node *node, ls_tensor *const *grads, ls_tensor **i
 ls_tensor *ls__checked_ids(const char *op, const char *what, ls_tensor *ids, int64_t limit,
                            int64_t ignored, int64_t *ignored_count);
 
-/* Sums away what broadcasting `shape` to the shape of `x` would add. Records nothing. */
+/* Sums away what broadcasting `shape` to the shape of `x` would add. The engine calls it
+ * in recorded passes too, so it is differentiable. */
 ls_tensor *ls__sum_to_shape(ls_tensor *x, ls_shape shape);
 
 /* The size of the last dimension, and the product of the others. The tensor is not a scalar. */
