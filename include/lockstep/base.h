@@ -1,4 +1,4 @@
-/* Conventions that every layer shares: errors, option structs and element types. */
+/* Conventions that every layer shares: errors, warnings, option structs and element types. */
 #ifndef LOCKSTEP_BASE_H
 #define LOCKSTEP_BASE_H
 
@@ -54,6 +54,7 @@ ls_status ls_error_code(void);
 /* The pending error's text, or "". Valid until the thread's error is cleared. */
 const char *ls_error_message(void);
 
+/* Forgets the pending error, so that calls work again. */
 void ls_error_clear(void);
 
 /* Records an error unless one is pending, and returns the pending code. For use in callbacks. */
@@ -63,6 +64,20 @@ ls_status ls_error_set(ls_status code, const char *format, ...)
 /* Prints the pending error, with this process's rank if it has one. Returns an exit status for
  * main: 0 with no error, else 1. The error stays pending. */
 int ls_error_report(FILE *stream);
+
+/* ---- Warnings ----
+ *
+ * A warning stops nothing and is never printed. A thread keeps its first 8 different ones, each cut
+ * at 255 bytes, and they include those raised on other threads during its calls. */
+
+/* Raises a warning. For use in callbacks. */
+void ls_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* This thread's warning number `index`, or NULL past the last. Valid until they are cleared. */
+const char *ls_warning(int index);
+
+/* Forgets this thread's warnings. */
+void ls_warnings_clear(void);
 
 /* ---- Options ----
  *
@@ -130,6 +145,18 @@ typedef struct ls_shape {
     ((ls_shape){(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), {__VA_ARGS__}})
 #define LS_SCALAR ((ls_shape){0, {0}})
 #endif
+
+/* ---- Profiles ---- */
+
+/* Starts to record a span for each op, module, backward node and collective of this process, in
+ * `folder`/profile-RANK.json, which is Chrome trace JSON that Perfetto opens. Times are in
+ * microseconds of CLOCK_REALTIME, and the process id is the rank. The folder is made if its parent
+ * exists. LOCKSTEP_PROFILE=folder records a whole run. Recording ends early, with a warning, at
+ * 1 GiB or if a write fails. A forked child does not add to its parent's profile. */
+ls_status ls_profile_start(const char *folder);
+
+/* Completes the file, as exiting does too. It fails if recording ended early. Clean-up call. */
+ls_status ls_profile_stop(void);
 
 /* ---- The machine ---- */
 
