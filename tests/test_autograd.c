@@ -181,7 +181,7 @@ static void endless_nesting_is_refused(void **state) {
     ls_tensor *x = leaf(VALUES(1));
     ls_tensor_add_hook(x, run_nested_pass, x);
     ls_backward(x, NULL);
-    expect_error(LS_ERR_STATE, "at most 64 deep");
+    expect_error(LS_ERR_STATE, "at most 100000 deep");
 }
 
 static ls_tensor *record_live_bytes(ls_tensor *grad, void *bytes) {
@@ -229,7 +229,7 @@ static void writing_to_a_saved_tensor_through_any_view_is_caught(void **state) {
                  "that mul saved has been written in place since (it is at version 1");
     assert_int_equal(ls_backward(sum, NULL), LS_OK);
     ls_copy_into(x, factor);
-    expect_error(LS_ERR_STATE, "the target requires a gradient");
+    expect_error(LS_ERR_STATE, "the target is a leaf");
 }
 
 static void detached_frozen_and_unrecorded_tensors_get_nothing(void **state) {

@@ -42,7 +42,7 @@ static void products(void **state) {
     ls_tensor *b = shaped(LS_SHAPE(2, 2), VALUES(5, 6, 7, 8));
     expect_values(ls_matmul(a, b), 19, 22, 43, 50);
     expect_values(ls_linear(a, b, VALUES(100, 200)), 117, 223, 139, 253);
-    expect_values(ls_embedding(ls_cast(VALUES(1, 1, 0), LS_UINT8), b), 7, 8, 7, 8, 5, 6);
+    expect_values(ls_embedding(ls_cast(VALUES(1, 1, 0), LS_UINT8), b, NULL), 7, 8, 7, 8, 5, 6);
 }
 
 static void layer_norm_uses_the_biased_variance(void **state) {
@@ -158,9 +158,9 @@ static void wrong_types_and_values_are_refused(void **state) {
     expect_error(LS_ERR_ARGUMENT, "bool has no arithmetic");
     ls_dropout(x, 1);
     expect_error(LS_ERR_ARGUMENT, "below 1");
-    ls_embedding(ls_arange(3), x);
+    ls_embedding(ls_arange(3), x, NULL);
     expect_error(LS_ERR_ARGUMENT, "the id at position 2 is 2, outside 0 to 1");
-    ls_embedding(x, x);
+    ls_embedding(x, x, NULL);
     expect_error(LS_ERR_ARGUMENT, "must be an integer");
     ls_cross_entropy(x, ls_cast(VALUES(0, -1), LS_INT32), NULL);
     expect_error(LS_ERR_ARGUMENT, "the target at position 1 is -1");

@@ -2,6 +2,7 @@
 #ifndef LOCKSTEP_NN_H
 #define LOCKSTEP_NN_H
 
+#include <lockstep/nn/recompute.h>
 #include <lockstep/ops.h>
 
 LS_BEGIN_DECLS

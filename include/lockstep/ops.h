@@ -7,6 +7,9 @@
 #define LOCKSTEP_OPS_H
 
 #include <lockstep/autograd.h>
+#include <lockstep/ops/custom.h>
+#include <lockstep/ops/embedding.h>
+#include <lockstep/ops/in_place.h>
 
 LS_BEGIN_DECLS
 
@@ -55,10 +58,6 @@ ls_tensor *ls_clone(ls_tensor *x);
 ls_tensor *ls_contiguous(ls_tensor *x);
 ls_tensor *ls_cast(ls_tensor *x, ls_dtype dtype);
 
-/* Writes `source`, broadcast and converted, over `target`. This is not differentiable, so while
- * recording is on it refuses tensors that require a gradient. */
-ls_status ls_copy_into(ls_tensor *target, ls_tensor *source);
-
 /* ---- Sums ---- */
 
 typedef struct ls_sum_opts {
@@ -78,9 +77,6 @@ ls_tensor *ls_matmul(ls_tensor *a, ls_tensor *b);
 
 /* x weight^T + bias, for x [..., in], weight [out, in], and bias [out] or NULL. */
 ls_tensor *ls_linear(ls_tensor *x, ls_tensor *weight, ls_tensor *bias);
-
-/* The rows of table [V, C] that `ids`, of an integer type and any shape, name: [..., C]. */
-ls_tensor *ls_embedding(ls_tensor *ids, ls_tensor *table);
 
 /* Normalises the last dimension. `weight` and `bias` have its size. */
 ls_tensor *ls_layer_norm(ls_tensor *x, ls_tensor *weight, ls_tensor *bias, double eps);

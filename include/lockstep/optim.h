@@ -37,7 +37,9 @@ typedef struct ls_sgd_opts {
 
 ls_optim *ls_sgd(ls_module *module, const ls_sgd_opts *opts);
 
-/* A parameter with no gradient is left alone: no update, no decay. A failure changes none. */
+/* A parameter with no gradient is left alone: no update, no decay. A failure changes none.
+ * A sparse gradient means the same as a dense one. SGD without momentum or decay visits only its
+ * rows; anything else makes it dense for the step. */
 ls_status ls_optim_step(ls_optim *optim);
 
 /* Clears the gradients, also while an error is pending. */

@@ -1,23 +1,86 @@
 #include "autograd/leaf.h"
 
+#include "autograd/anomaly.h"
 #include "autograd/hooks.h"
+#include "autograd/place.h"
 #include "tensor/compute.h"
+#include "tensor/sparse.h"
 
-/* Returns the stored gradient, held by the scope. */
-static ls_tensor *store(ls__leaf *leaf, ls_tensor *grad) {
-    pthread_mutex_lock(&leaf->lock);
-    if (leaf->grad != NULL) {
-        ls__add_into(leaf->grad, grad);
-    } else if (leaf->home != NULL) {
-        leaf->grad = ls_retain(ls__copy(leaf->home, grad));
-    } else if (ls__is_exclusive(grad)) {
-        leaf->grad = ls_retain(grad);
-    } else {
-        leaf->grad = ls_retain(ls__copy(ls__empty_like(grad), grad));
+/* ---- Storing a gradient ---- */
+
+ls_tensor *ls__sum_of_gradients(ls_tensor *a, ls_tensor *b) {
+    if (!ls_is_sparse(a) && !ls_is_sparse(b)) {
+        return ls__engine_ops.add(a, b);
     }
-    ls_tensor *stored = ls__scope_hold(leaf->grad);
-    pthread_mutex_unlock(&leaf->lock);
-    return stored;
+    if (ls_is_sparse(a) && ls_is_sparse(b)) {
+        return ls__sparse_sum(a, b);
+    }
+    ls_tensor *dense_a = ls_to_dense(a);
+    return ls__engine_ops.add(dense_a, ls_to_dense(b));
+}
+
+/* The usual case, which allocates nothing. Returns a reference to the sum, or NULL if it cannot. */
+static ls_tensor *add_in_place(ls__leaf *leaf, ls_tensor *grad) {
+    ls_tensor *sum = NULL;
+    ls__lock(leaf);
+    if (leaf->grad == NULL && leaf->home != NULL) {
+        sum = ls_is_sparse(grad) ? ls__accumulate(ls__fill(leaf->home, 0), grad)
+                                 : ls__copy(leaf->home, grad);
+        leaf->grad = ls_retain(sum);
+    } else if (leaf->grad != NULL && leaf->grad->node == NULL && !ls_is_sparse(leaf->grad)) {
+        sum = ls__accumulate(leaf->grad, grad);
+    }
+    if (sum != NULL) {
+        ls__mark_written(ls_retain(sum));
+    }
+    ls__unlock(leaf);
+    return sum;
+}
+
+/* A reference to `grad` if nothing else can see it, or else to a copy. */
+static ls_tensor *adopt(ls_tensor *grad) {
+    if (ls_is_sparse(grad)) {
+        return ls_retain(ls__sparse_clone(grad));
+    }
+    if (ls__is_exclusive(grad)) {
+        return ls_retain(grad);
+    }
+    return ls_retain(ls__is_recording() ? ls__engine_ops.clone(grad)
+                                        : ls__copy(ls__empty_like(grad), grad));
+}
+
+/* Puts a reference in the leaf if that is empty. Otherwise empties it, and returns what was there.
+ */
+static ls_tensor *put_or_take(ls__leaf *leaf, ls_tensor *grad) {
+    ls__lock(leaf);
+    ls_tensor *earlier = leaf->grad;
+    bool is_kept = earlier == NULL && !(leaf->is_orphan && grad->node != NULL);
+    leaf->grad = is_kept ? ls_retain(grad) : NULL;
+    ls__unlock(leaf);
+    return earlier;
+}
+
+/* Sums are made outside the lock, with the stored gradient taken out meanwhile. If another thread
+ * has stored one by the time this comes back, that is added in too. */
+static ls_tensor *add_by_replacing(ls__leaf *leaf, ls_tensor *grad) {
+    ls_tensor *sum = adopt(grad);
+    ls_tensor *earlier = sum == NULL ? NULL : put_or_take(leaf, sum);
+    while (earlier != NULL) {
+        ls_tensor *next = ls_retain(ls__sum_of_gradients(earlier, sum));
+        ls_release(sum);
+        sum = next;
+        if (sum == NULL) {
+            ls__leaf_set_grad(leaf, earlier);
+        }
+        ls_release(earlier);
+        earlier = sum == NULL ? NULL : put_or_take(leaf, sum);
+    }
+    return sum;
+}
+
+ls_tensor *ls__leaf_store(ls__leaf *leaf, ls_tensor *grad) {
+    ls_tensor *stored = ls__is_recording() ? NULL : add_in_place(leaf, grad);
+    return ls__scope_adopt(stored != NULL ? stored : add_by_replacing(leaf, grad));
 }
 
 static void accumulate(ls__node *node, ls_tensor *const *output_grads, ls_tensor **input_grads) {
@@ -25,19 +88,29 @@ static void accumulate(ls__node *node, ls_tensor *const *output_grads, ls_tensor
     ls__leaf *leaf = node->state;
     const ls__leaf_observer *observer = &leaf->observer;
     bool is_observed = observer->context != NULL;
-    if (leaf->frozen || (is_observed && observer->intercept(observer->context, output_grads[0]))) {
+    if (ls__is_frozen(node) ||
+        (is_observed && observer->intercept(observer->context, output_grads[0]))) {
         return;
     }
-    ls_tensor *stored = store(leaf, output_grads[0]);
-    if (stored == NULL) {
-        return;
+    ls_tensor *stored = ls__leaf_store(leaf, output_grads[0]);
+    if (ls__seeks_anomalies()) {
+        ls__anomaly_check_stored(stored);
     }
-    ls__mark_written(stored);
     ls__run_accumulated_hooks(node, stored);
     if (is_observed && ls_ok()) {
         observer->stored(observer->context);
     }
 }
+
+void ls__leaf_set_grad(ls__leaf *leaf, ls_tensor *grad) {
+    ls__lock(leaf);
+    ls_tensor *previous = leaf->grad;
+    leaf->grad = ls_retain(grad);
+    ls__unlock(leaf);
+    ls_release(previous);
+}
+
+/* ---- Making leaves ---- */
 
 static void tell_observer_of_pass(void *state) {
     const ls__leaf_observer *observer = &((ls__leaf *)state)->observer;
@@ -50,76 +123,107 @@ static void finalize_leaf(void *state) {
     ls__leaf *leaf = state;
     ls_release(leaf->grad);
     ls_release(leaf->home);
-    pthread_mutex_destroy(&leaf->lock);
 }
 
-static const ls__node_type leaf_type = {"a leaf", accumulate, .state_size = sizeof(ls__leaf),
-                                        .finalize_state = finalize_leaf,
-                                        .on_pass = tell_observer_of_pass};
+const ls__node_type ls__leaf_type = {"a leaf", accumulate, .state_size = sizeof(ls__leaf),
+                                     .finalize_state = finalize_leaf,
+                                     .on_pass = tell_observer_of_pass};
 
 ls__leaf *ls__leaf_of(const ls_tensor *tensor) {
-    bool is_leaf = tensor != NULL && tensor->node != NULL && tensor->node->type == &leaf_type;
+    bool is_leaf = tensor != NULL && tensor->base == NULL && tensor->node != NULL &&
+                   tensor->node->type == &ls__leaf_type;
     return is_leaf ? tensor->node->state : NULL;
+}
+
+/* Where a tensor's gradient is stored, or NULL. */
+static ls__leaf *store_of(const ls_tensor *tensor) {
+    return tensor != NULL && tensor->keeper != NULL ? tensor->keeper->state : ls__leaf_of(tensor);
+}
+
+/* A gradient with a graph of its own may lead back to the node that stores it. Once the tensor is
+ * gone nobody can ask for that gradient, so dropping it here is what keeps the cycle from leaking.
+ */
+static void finalize_owner(void *tensor) {
+    ls__leaf *leaf = store_of(tensor);
+    ls__lock(leaf);
+    ls_tensor *dropped = leaf->grad != NULL && leaf->grad->node != NULL ? leaf->grad : NULL;
+    leaf->grad = dropped != NULL ? NULL : leaf->grad;
+    leaf->is_orphan = true;
+    ls__unlock(leaf);
+    ls_release(dropped);
+    ls__tensor_finalize(tensor);
 }
 
 static void make_leaf(ls_tensor *tensor) {
     ls_scope scope = ls_scope_begin();
-    ls__node *node = ls__node_new(&leaf_type, 0, 1);
+    ls__node *node = ls__node_new(&ls__leaf_type, 0, 1);
     if (node != NULL) {
-        pthread_mutex_init(&((ls__leaf *)node->state)->lock, NULL);
         /* A leaf runs as soon as it is ready, so that its gradient can be sent on its way. */
         node->sequence = UINT64_MAX;
         ls__node_set_output(node, 0, tensor);
+        ls_release(tensor->base);
+        tensor->base = NULL;
+        tensor->object.finalize = finalize_owner;
     }
     ls_scope_end(scope);
 }
 
 ls_tensor *ls_set_requires_grad(ls_tensor *tensor, bool requires_grad) {
-    if (!ls__require("set_requires_grad", "the tensor", tensor)) {
+    const char *op = "set_requires_grad";
+    if (!ls__require(op, "the tensor", tensor)) {
         return NULL;
     }
+    ls__place_of(op, tensor);
     ls__leaf *leaf = ls__leaf_of(tensor);
     if (leaf != NULL) {
-        leaf->frozen = !requires_grad;
+        atomic_store(&leaf->frozen, !requires_grad);
     } else if (tensor->node != NULL) {
-        ls_error_set(LS_ERR_STATE,
-                     "set_requires_grad: the tensor is the result of %s; ls_detach it first",
+        ls_error_set(LS_ERR_STATE, "%s: the tensor is the result of %s; ls_detach it first", op,
                      tensor->node->type->name);
     } else if (requires_grad && !ls__dtype_is_float(tensor->dtype)) {
-        ls_error_set(LS_ERR_ARGUMENT, "set_requires_grad: %s is not of a floating type",
+        ls_error_set(LS_ERR_ARGUMENT, "%s: %s is not of a floating type", op,
                      ls__tensor_phrase(tensor).text);
-    } else if (requires_grad) {
+    } else if (requires_grad && ls__require_dense(op, tensor)) {
         make_leaf(tensor);
     }
     return ls_ok() ? tensor : NULL;
 }
 
-bool ls_requires_grad(const ls_tensor *tensor) {
-    const ls__leaf *leaf = ls__leaf_of(tensor);
-    return leaf != NULL ? !leaf->frozen : tensor != NULL && tensor->node != NULL;
+ls_status ls_tensor_retain_grad(ls_tensor *tensor) {
+    const char *op = "tensor_retain_grad";
+    if (!ls__require(op, "the tensor", tensor) || ls__place_of(op, tensor).node == NULL) {
+        return ls_error_set(LS_ERR_STATE, "%s: the tensor does not require a gradient", op);
+    }
+    if (store_of(tensor) != NULL) {
+        return LS_OK;
+    }
+    ls_scope scope = ls_scope_begin();
+    ls__node *keeper = ls__node_new(&ls__leaf_type, 0, 1);
+    if (keeper != NULL && ls__add_keeper(tensor, keeper)) {
+        tensor->keeper = ls_retain(keeper);
+        tensor->object.finalize = finalize_owner;
+    }
+    ls_scope_end(scope);
+    return ls_error_code();
+}
+
+bool ls_is_leaf(const ls_tensor *tensor) {
+    return ls__leaf_of(tensor) != NULL;
 }
 
 ls_tensor *ls_tensor_grad(ls_tensor *tensor) {
-    ls__leaf *leaf = ls__require("tensor_grad", "the tensor", tensor) ? ls__leaf_of(tensor) : NULL;
+    ls__leaf *leaf = ls__require("tensor_grad", "the tensor", tensor) ? store_of(tensor) : NULL;
     if (leaf == NULL) {
         return NULL;
     }
-    pthread_mutex_lock(&leaf->lock);
-    ls_tensor *grad = ls__scope_hold(leaf->grad);
-    pthread_mutex_unlock(&leaf->lock);
-    return grad;
-}
-
-void ls__leaf_set_grad(ls__leaf *leaf, ls_tensor *grad) {
-    pthread_mutex_lock(&leaf->lock);
-    ls_tensor *previous = leaf->grad;
-    leaf->grad = ls_retain(grad);
-    pthread_mutex_unlock(&leaf->lock);
-    ls_release(previous);
+    ls__lock(leaf);
+    ls_tensor *grad = ls_retain(leaf->grad);
+    ls__unlock(leaf);
+    return ls__scope_adopt(grad);
 }
 
 void ls_tensor_clear_grad(ls_tensor *tensor) {
-    ls__leaf *leaf = ls__leaf_of(tensor);
+    ls__leaf *leaf = store_of(tensor);
     if (leaf != NULL) {
         ls__leaf_set_grad(leaf, NULL);
     }

@@ -4,11 +4,13 @@
 #ifndef LS_AUTOGRAD_NODE_H
 #define LS_AUTOGRAD_NODE_H
 
-#include <lockstep/autograd.h>
-
+#include "autograd/context.h"
 #include "tensor/tensor.h"
 
 typedef struct ls__node ls__node;
+
+/* A derivative may set this many of its results, even if its node has fewer inputs. */
+enum { LS__FEW_INPUTS = 4 };
 
 typedef struct ls__node_type {
     const char *name;
@@ -25,7 +27,8 @@ typedef struct ls__node_type {
     /* The op writes values that its caller chose, so anomaly mode takes an infinity as meant. */
     bool places_values;
     void (*finalize_state)(void *state); /* may be NULL */
-    /* If set, called when a pass that reaches the node starts, before any node runs or can fail. */
+    /* If set, called when a pass starts that stores gradients and is going to run the node, before
+     * any node runs or can fail. */
     void (*on_pass)(void *state);
 } ls__node_type;
 
@@ -40,35 +43,29 @@ typedef struct ls__output {
     ls_shape shape;
 } ls__output;
 
-typedef struct ls__saved {
-    ls_tensor *tensor;
-    uint64_t version;
-    ls__edge
-        place; /* in the graph; a reference, unless it is an output of the node that saved it */
-    bool was_freed;
-} ls__saved;
-
 struct ls__node {
     ls__object object;
     const ls__node_type *type;
     uint64_t sequence; /* newer nodes run first */
+    int64_t height;    /* the most edges on a path down from here */
     int input_count;
     int output_count;
-    struct ls__hook *hooks;
-    atomic_bool has_had_hooks; /* spares most nodes the lock on that list */
+    struct ls__hook *hooks;    /* under the node's lock */
+    atomic_bool has_had_hooks; /* spares most nodes that lock */
+    bool has_saved;
+    atomic_int saved_use; /* see saved.c */
+    char *origin;         /* where it was recorded; only in anomaly mode */
     /* These four point into the node's own allocation. */
     void *state;
     ls__edge *inputs;
     ls__output *outputs;
-    ls__saved *saved;
+    struct ls__saved *saved;
 };
-
-bool ls__is_recording(void);
 
 /* A node with no edges or outputs yet, and zeroed state. It belongs to the innermost scope. */
 ls__node *ls__node_new(const ls__node_type *type, int input_count, int output_count);
 
-/* Connects an input, which may be NULL. */
+/* Connects an input, which may be NULL. It fails for one whose history has been overwritten. */
 void ls__node_set_input(ls__node *node, int index, const ls_tensor *input);
 
 /* Makes a fresh handle an output of the node. */
@@ -81,22 +78,16 @@ bool ls__needs_grad(const ls__node *node, int input);
 /* Known only for an input that needs a gradient. */
 ls_shape ls__input_shape(const ls__node *node, int input);
 
-/* Keeps a tensor for backward, with its place in the graph: an input, one of the node's own
- * outputs, or a constant. Does nothing if `node` or `tensor` is NULL. */
-void ls__save(ls__node *node, int slot, const ls_tensor *tensor);
+/* The little arithmetic that the engine needs from the layer above it. All of it is recorded. */
+typedef struct ls__arithmetic {
+    ls_tensor *(*add)(ls_tensor *a, ls_tensor *b);
+    ls_tensor *(*scale)(ls_tensor *x, double factor);
+    ls_tensor *(*sum_to_shape)(ls_tensor *x, ls_shape shape);
+    ls_tensor *(*cast)(ls_tensor *x, ls_dtype dtype);
+    ls_tensor *(*clone)(ls_tensor *x);
+} ls__arithmetic;
 
-/* Keeps `copy`, which has the shape, type and values of an input, in that input's place. This is
- * for the result of ls__packed, which would otherwise be a constant to a second derivative. */
-void ls__save_input(ls__node *node, int slot, int input, const ls_tensor *copy);
-
-/* What was saved, valid until the derivative returns. While recording, it is back in its place in
- * the graph. NULL if nothing was saved, or with an error if it has been freed or written since. */
-ls_tensor *ls__saved_tensor(const ls__node *node, int slot);
-
-/* The same two for all of a node's slots. */
-void ls__save_all(ls__node *node, ls_tensor *const *tensors);
-void ls__saved_tensors(const ls__node *node, ls_tensor **tensors);
-
-void ls__node_free_saved(ls__node *node);
+/* Filled in as the library loads, by the code that records ops. */
+extern ls__arithmetic ls__engine_ops;
 
 #endif

@@ -58,7 +58,7 @@ ls_module *ls_nn_linear(int64_t inputs, int64_t outputs, const ls_layer_opts *gi
 }
 
 static ls_tensor *embedding_forward(ls_module *self, ls_tensor *ids) {
-    return ls_embedding(ids, ls_module_tensor(self, "weight"));
+    return ls_embedding(ids, ls_module_tensor(self, "weight"), NULL);
 }
 
 ls_module *ls_nn_embedding(int64_t count, int64_t width, const ls_layer_opts *given) {

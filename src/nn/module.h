@@ -5,6 +5,8 @@
 
 #include "tensor/object.h"
 
+enum { LS__MAX_MODULE_DEPTH = 64 };
+
 typedef enum ls__member_kind { LS__PARAMETER, LS__BUFFER, LS__CHILD } ls__member_kind;
 
 typedef struct ls__member {
@@ -18,6 +20,7 @@ struct ls_module {
     char type[32];
     ls_forward_fn forward;
     bool training;
+    bool recomputes;
     ls__member *members;
     size_t member_count;
     size_t member_capacity;
@@ -37,5 +40,8 @@ bool ls__evaluate_all_modules(bool evaluating);
 /* Calls `visit` on every member of the tree, parents first, until an error is pending. */
 typedef void (*ls__visitor)(const ls__member *member, const char *path, void *context);
 void ls__module_walk(const ls_module *root, ls__visitor visit, void *context);
+
+/* Writes such words as: in the linear module "head.1". It leaves the pending error as it is. */
+void ls__module_place(const ls_module *root, const ls_module *module, char *place, size_t capacity);
 
 #endif

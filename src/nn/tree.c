@@ -1,11 +1,12 @@
 /* What goes through a whole tree of modules. */
 #include <string.h>
 
+#include "autograd/context.h"
 #include "base/error.h"
 #include "nn/module.h"
 #include "tensor/dict.h"
 
-enum { MAX_DEPTH = 64, PATH_BYTES = 512 };
+enum { MAX_DEPTH = LS__MAX_MODULE_DEPTH, PATH_BYTES = 512 };
 
 typedef struct frame {
     const ls_module *module;
@@ -84,16 +85,14 @@ ls_status ls_module_set_training(ls_module *module, bool training) {
     return ls_error_code();
 }
 
-static _Thread_local bool is_evaluating;
-
 bool ls__evaluate_all_modules(bool evaluating) {
-    bool previous = is_evaluating;
-    is_evaluating = evaluating;
+    bool previous = ls__this_thread.is_evaluating;
+    ls__this_thread.is_evaluating = evaluating;
     return previous;
 }
 
 bool ls_module_is_training(const ls_module *module) {
-    return module != NULL && module->training && !is_evaluating;
+    return module != NULL && module->training && !ls__this_thread.is_evaluating;
 }
 
 typedef struct search {
@@ -108,43 +107,17 @@ static void match_member(const ls__member *member, const char *path, void *conte
     }
 }
 
-/* A module may have several parents and so knows no path of its own. Only an error pays for one. */
-static void locate_error(const ls_module *outermost, const ls_module *failed) {
-    search looking = {failed, ""};
+/* A module may have several parents and so knows no path of its own. */
+void ls__module_place(const ls_module *root, const ls_module *module, char *place,
+                      size_t capacity) {
+    search looking = {module, ""};
     ls__error error;
     ls__error_take(&error);
-    ls__module_walk(outermost, match_member, &looking);
+    ls__module_walk(root, match_member, &looking);
     ls__error_restore(&error);
     if (looking.path[0] == '\0') {
-        ls__error_locate("in the %s module", failed->type);
+        snprintf(place, capacity, "in the %s module", module->type);
     } else {
-        ls__error_locate("in the %s module \"%s\"", failed->type, looking.path);
+        snprintf(place, capacity, "in the %s module \"%s\"", module->type, looking.path);
     }
-}
-
-ls_tensor *ls_forward(ls_module *module, ls_tensor *input) {
-    static _Thread_local const ls_module *outermost;
-    static _Thread_local int depth;
-    if (!ls__require("forward", "the module", module) ||
-        !ls__require("forward", "the input", input)) {
-        return NULL;
-    }
-    if (depth == 0) {
-        outermost = module;
-    }
-    ls_scope scope = ls_scope_begin();
-    ls_tensor *output = NULL;
-    if (module->forward == NULL) {
-        ls_error_set(LS_ERR_STATE, "forward: a container cannot be run");
-    } else if (depth == MAX_DEPTH) {
-        ls_error_set(LS_ERR_STATE, "forward: modules nest at most %d deep", MAX_DEPTH);
-    } else {
-        depth++;
-        output = module->forward(module, input);
-        depth--;
-    }
-    if (!ls__require("forward", "the result", output) && !ls__error_is_located()) {
-        locate_error(outermost, module);
-    }
-    return ls_scope_end_keeping(scope, output);
 }

@@ -2,25 +2,28 @@
 
 #include <inttypes.h>
 
-#include "autograd/scheduler.h"
-
-enum { MAX_INPUTS = sizeof(ls__inputs) / sizeof(ls_tensor *) };
+#include "autograd/anomaly.h"
+#include "autograd/place.h"
 
 /* Every op links this file, so the table is there whenever a graph is, in a static build too. */
 __attribute__((constructor)) static void lend_arithmetic_to_engine(void) {
-    static const ls__arithmetic table = {ls_add, ls__sum_to_shape, ls_cast};
-    ls__set_arithmetic(&table);
+    ls__engine_ops = (ls__arithmetic){ls_add, ls_scale, ls__sum_to_shape, ls_cast, ls_clone};
 }
 
 bool ls__check_inputs(const char *op, int required, ls__inputs inputs) {
-    for (int i = 0; i < MAX_INPUTS && ls_ok(); i++) {
+    const ls_tensor *first = inputs.tensors[0];
+    for (int i = 0; i < LS__FEW_INPUTS; i++) {
         const ls_tensor *input = inputs.tensors[i];
         if (input == NULL && i < required) {
             ls_error_set(LS_ERR_ARGUMENT, "%s: input %d is NULL", op, i + 1);
-        } else if (input != NULL && input->dtype != ls_tensor_dtype(inputs.tensors[0])) {
+            return false;
+        }
+        if (input != NULL && input->sparse_ids != NULL) {
+            return ls__require_dense(op, input);
+        }
+        if (input != NULL && first != NULL && input->dtype != first->dtype) {
             ls_error_set(LS_ERR_ARGUMENT, "%s: %s and %s differ in type; convert one with ls_cast",
-                         op, ls__tensor_phrase(inputs.tensors[0]).text,
-                         ls__tensor_phrase(input).text);
+                         op, ls__tensor_phrase(first).text, ls__tensor_phrase(input).text);
         }
     }
     return ls_ok();
@@ -35,22 +38,32 @@ bool ls__check_floats(const char *op, int required, ls__inputs inputs) {
 }
 
 ls__op ls__op_begin(const char *name) {
-    (void)name;
-    return (ls__op){ls_scope_begin()};
+    ls__op op = {ls_scope_begin(), ls__span_begin("op", name), ls__seeks_anomalies()};
+    if (op.is_watched) {
+        ls__anomaly_op_begin(name);
+    }
+    return op;
 }
 
 ls_tensor *ls__op_end(ls__op op, ls_tensor *result) {
+    if (op.is_watched) {
+        ls__anomaly_op_end(1, &result);
+    }
+    ls__span_end(op.span);
     return ls_scope_end_keeping(op.scope, result);
 }
 
 ls_status ls__op_end_many(ls__op op, int count, ls_tensor **results) {
+    if (op.is_watched) {
+        ls__anomaly_op_end(count, results);
+    }
+    ls__span_end(op.span);
     for (int i = 0; i < count; i++) {
         ls_retain(results[i]);
     }
     ls_scope_end(op.scope);
     for (int i = 0; i < count; i++) {
-        ls__scope_hold(results[i]);
-        ls_release(results[i]);
+        ls__scope_adopt(results[i]);
     }
     for (int i = 0; i < count && !ls_ok(); i++) {
         results[i] = NULL;
@@ -58,25 +71,51 @@ ls_status ls__op_end_many(ls__op op, int count, ls_tensor **results) {
     return ls_error_code();
 }
 
+static bool is_differentiable(const ls_tensor *result) {
+    return result != NULL && ls__dtype_is_float(result->dtype);
+}
+
+/* Returns whether any result is a view. Those compute nothing, and may show unwritten memory. */
+static bool note_views(int result_count, ls_tensor *const *results, ls_tensor *viewed) {
+    bool has_view = false;
+    for (int i = 0; i < result_count && viewed != NULL; i++) {
+        if (results[i] != NULL && results[i]->storage == viewed->storage) {
+            ls__note_view(results[i], viewed);
+            has_view = true;
+        }
+    }
+    return has_view;
+}
+
+static bool needs_node(int result_count, ls_tensor *const *results, int input_count,
+                       ls_tensor *const *inputs) {
+    int input = 0;
+    while (input < input_count && !ls_requires_grad(inputs[input])) {
+        input++;
+    }
+    for (int i = 0; i < result_count && input < input_count; i++) {
+        if (is_differentiable(results[i])) {
+            return true;
+        }
+    }
+    return false;
+}
+
 ls__node *ls__record_many(const ls__node_type *type, int result_count, ls_tensor *const *results,
                           int input_count, ls_tensor *const *inputs) {
-    if (!ls_ok() || !ls__is_recording()) {
+    bool is_view = input_count > 0 && note_views(result_count, results, inputs[0]);
+    if (ls__seeks_anomalies() && !is_view) {
+        ls__anomaly_note(type, result_count, results, input_count, inputs);
+    }
+    if (!ls__is_recording() || !needs_node(result_count, results, input_count, inputs)) {
         return NULL;
     }
-    bool is_needed = false;
-    for (int i = 0; i < input_count; i++) {
-        is_needed = is_needed || ls_requires_grad(inputs[i]);
-    }
-    bool has_float = false;
-    for (int i = 0; i < result_count; i++) {
-        has_float = has_float || ls__dtype_is_float(results[i]->dtype);
-    }
-    ls__node *node = is_needed && has_float ? ls__node_new(type, input_count, result_count) : NULL;
+    ls__node *node = ls__node_new(type, input_count, result_count);
     for (int i = 0; node != NULL && i < input_count; i++) {
         ls__node_set_input(node, i, inputs[i]);
     }
     for (int i = 0; node != NULL && i < result_count; i++) {
-        if (ls__dtype_is_float(results[i]->dtype)) {
+        if (result_count == 1 || is_differentiable(results[i])) {
             ls__node_set_output(node, i, results[i]);
         }
     }
@@ -84,7 +123,11 @@ ls__node *ls__record_many(const ls__node_type *type, int result_count, ls_tensor
 }
 
 ls__node *ls__record(const ls__node_type *type, ls_tensor *result, ls__inputs inputs) {
-    return result == NULL ? NULL : ls__record_many(type, 1, &result, MAX_INPUTS, inputs.tensors);
+    int count = LS__FEW_INPUTS;
+    while (count > 0 && inputs.tensors[count - 1] == NULL) {
+        count--;
+    }
+    return result == NULL ? NULL : ls__record_many(type, 1, &result, count, inputs.tensors);
 }
 
 void ls__pass_gradient_on(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {

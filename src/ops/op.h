@@ -5,13 +5,14 @@
 
 #include <lockstep/ops.h>
 
-#include "autograd/node.h"
+#include "autograd/saved.h"
 #include "base/options.h"
+#include "base/span.h"
 #include "tensor/compute.h"
 
 /* An op's inputs, in the order of their gradients. Those not given are NULL. */
 typedef struct ls__inputs {
-    ls_tensor *tensors[4];
+    ls_tensor *tensors[LS__FEW_INPUTS];
 } ls__inputs;
 
 /* Checks that the first `required` inputs are there, and that all which are given have one element
@@ -24,9 +25,11 @@ bool ls__check_floats(const char *op, int required, ls__inputs inputs);
 /* A running op: a scope for its temporaries, and a span in the trace. */
 typedef struct ls__op {
     ls_scope scope;
+    ls__span span;
+    bool is_watched; /* by anomaly mode */
 } ls__op;
 
-/* `name` is a string constant. */
+/* `name` lasts until the op ends. */
 ls__op ls__op_begin(const char *name);
 
 /* Returns `result`, moved to the caller's scope, or NULL after an error. */
@@ -41,7 +44,7 @@ ls_status ls__op_end_many(ls__op op, int count, ls_tensor **results);
  * as a view of it. */
 ls__node *ls__record(const ls__node_type *type, ls_tensor *result, ls__inputs inputs);
 
-/* The same for any number of each. An input may be NULL. A result that is not of a floating type
+/* The same for any number of each. An input may be NULL. A result that is NULL or not floating
  * stays outside the graph, and its gradient is always NULL. */
 ls__node *ls__record_many(const ls__node_type *type, int result_count, ls_tensor *const *results,
                           int input_count, ls_tensor *const *inputs);

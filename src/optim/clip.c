@@ -7,6 +7,7 @@
 #include "base/options.h"
 #include "tensor/compute.h"
 #include "tensor/dict.h"
+#include "tensor/sparse.h"
 
 double ls__norm_of(const ls_dict *tensors) {
     if (ls_dict_count(tensors) == 0) {
@@ -25,13 +26,14 @@ double ls__norm_of(const ls_dict *tensors) {
     return norm;
 }
 
+/* A sparse gradient holds each row once, so those rows have its norm. */
 static ls_dict *gradients_of(ls_module *module) {
     const ls_dict *parameters = ls_module_parameters(module);
     ls_dict *grads = ls_dict_new();
     for (size_t i = 0; i < ls_dict_count(parameters); i++) {
         ls_tensor *grad = ls_tensor_grad(ls_dict_tensor(parameters, i));
         if (grad != NULL) {
-            ls__dict_append(grads, ls_dict_name(parameters, i), grad);
+            ls__dict_append(grads, ls_dict_name(parameters, i), ls__stored_elements(grad));
         }
     }
     return grads;

@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/options.h"
 #include "tensor/compute.h"
+#include "tensor/sparse.h"
 
 typedef struct parameter_state {
     int64_t steps;
@@ -66,13 +67,43 @@ static void allocate_averages(ls_optim *optim, const ls_tensor *parameter, param
     }
 }
 
-static void update(const ls_optim *optim, ls_tensor *parameter, const ls_tensor *grad,
+static double decay_of(const ls__optim_rule *rule, const ls_tensor *parameter) {
+    bool decays = !rule->decay_matrices_only || parameter->layout.shape.ndim >= 2;
+    return decays ? rule->weight_decay : 0;
+}
+
+/* A parameter's gradient in the form that the rule takes, and room for what the update needs. */
+typedef struct prepared {
+    ls_tensor *grad;
+    ls_tensor *change; /* of the rows of a gradient that stays sparse */
+} prepared;
+
+static prepared prepare(ls_optim *optim, ls_tensor *parameter, parameter_state *state) {
+    ls_tensor *grad = ls_tensor_grad(parameter);
+    if (grad == NULL) {
+        return (prepared){0};
+    }
+    allocate_averages(optim, parameter, state);
+    if (ls_is_sparse(grad) && optim->rule.skips_zeros && decay_of(&optim->rule, parameter) == 0) {
+        return (prepared){grad, ls__sparse_clone(grad)};
+    }
+    return (prepared){ls_to_dense(grad)};
+}
+
+static void update(const ls_optim *optim, ls_tensor *parameter, prepared given,
                    parameter_state *state) {
     const ls__optim_rule *rule = &optim->rule;
-    bool decays = !rule->decay_matrices_only || parameter->layout.shape.ndim >= 2;
-    state->steps++;
-    rule->update(optim->settings, &(ls__update){parameter, grad, state->averages, state->steps,
-                                                rule->lr, decays ? rule->weight_decay : 0});
+    ls__update turn = {parameter,      given.grad, state->averages,
+                       ++state->steps, rule->lr,   decay_of(rule, parameter)};
+    if (given.change != NULL) {
+        /* The update of zeros is the change to add. */
+        turn.parameter = ls__fill(given.change->sparse_rows, 0);
+        turn.grad = given.grad->sparse_rows;
+    }
+    rule->update(optim->settings, &turn);
+    if (given.change != NULL) {
+        ls__accumulate(parameter, given.change);
+    }
     ls__mark_written(parameter);
 }
 
@@ -81,23 +112,22 @@ ls_status ls_optim_step(ls_optim *optim) {
         return ls_error_code();
     }
     size_t count = ls_dict_count(optim->parameters);
+    prepared *grads = ls__alloc(count, sizeof *grads);
+    if (grads == NULL) {
+        return ls_error_code();
+    }
     ls_scope scope = ls_scope_begin();
     /* Whatever can fail comes before the first update. */
     for (size_t i = 0; i < count; i++) {
-        ls_tensor *parameter = ls_dict_tensor(optim->parameters, i);
-        if (ls_tensor_grad(parameter) != NULL) {
-            allocate_averages(optim, parameter, &optim->states[i]);
+        grads[i] = prepare(optim, ls_dict_tensor(optim->parameters, i), &optim->states[i]);
+    }
+    for (size_t i = 0; i < count && ls_ok(); i++) {
+        if (grads[i].grad != NULL) {
+            update(optim, ls_dict_tensor(optim->parameters, i), grads[i], &optim->states[i]);
         }
     }
     ls_scope_end(scope);
-    for (size_t i = 0; i < count; i++) {
-        ls_tensor *parameter = ls_dict_tensor(optim->parameters, i);
-        const ls_tensor *grad = ls_tensor_grad(parameter);
-        if (grad != NULL) {
-            update(optim, parameter, grad, &optim->states[i]);
-        }
-    }
-    ls_scope_end(scope);
+    free(grads);
     return ls_error_code();
 }
 

@@ -25,6 +25,9 @@ typedef struct ls__optim_rule {
     double weight_decay;
     bool decay_matrices_only;
     void (*update)(const void *settings, const ls__update *update);
+    /* Without decay, it leaves alone an element whose gradient is 0, and has no averages. So only
+     * the rows of a sparse gradient need updating. Other rules are given it in dense form. */
+    bool skips_zeros;
     size_t settings_size;
 } ls__optim_rule;
 

@@ -29,6 +29,7 @@ ls_optim *ls_sgd(ls_module *module, const ls_sgd_opts *given) {
         .weight_decay = opts.weight_decay,
         .decay_matrices_only = opts.decay_matrices_only,
         .update = update_parameter,
+        .skips_zeros = opts.momentum == 0,
         .settings_size = sizeof opts,
     };
     return ls__optim_new(module, &rule, &opts);

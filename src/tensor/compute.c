@@ -11,26 +11,36 @@ ls__layout ls__broadcast_layout(const ls__layout *layout, const ls_shape *shape)
 
 enum { OPERANDS = 3 };
 
+/* The stride of `tensor` along dimension `d` of a shape of `ndim` that it broadcasts to. */
+static int64_t stretched_stride(const ls_tensor *tensor, int ndim, int d) {
+    const ls__layout *layout = &tensor->layout;
+    int own = d - (ndim - layout->shape.ndim);
+    return own < 0 || layout->shape.dims[own] == 1 ? 0 : layout->strides[own];
+}
+
 /* Drops dimensions of size 1, and merges neighbours that every operand steps through as one. So
  * contiguous tensors of any shape reach the kernel as a single run. */
 static void describe(ls__map_args *args, const ls_tensor *const tensors[OPERANDS]) {
     ls__operand *operands[OPERANDS] = {&args->out, &args->a, &args->b};
     const ls_shape *shape = &tensors[0]->layout.shape;
-    ls__layout layouts[OPERANDS];
     for (int i = 0; i < OPERANDS; i++) {
-        layouts[i] = ls__broadcast_layout(&tensors[i]->layout, shape);
-        *operands[i] = (ls__operand){ls__data(tensors[i]), tensors[i]->dtype, {1}};
+        operands[i]->data = ls__data(tensors[i]);
+        operands[i]->dtype = tensors[i]->dtype;
+        operands[i]->strides[0] = 1;
     }
     int last = -1;
-    args->shape = LS_SHAPE(1);
+    args->shape.ndim = 1;
+    args->shape.dims[0] = 1;
     for (int d = 0; d < shape->ndim; d++) {
         int64_t size = shape->dims[d];
         if (size == 1) {
             continue;
         }
+        int64_t strides[OPERANDS];
         bool merges = last >= 0;
-        for (int i = 0; merges && i < OPERANDS; i++) {
-            merges = operands[i]->strides[last] == layouts[i].strides[d] * size;
+        for (int i = 0; i < OPERANDS; i++) {
+            strides[i] = stretched_stride(tensors[i], shape->ndim, d);
+            merges = merges && operands[i]->strides[last] == strides[i] * size;
         }
         if (merges) {
             args->shape.dims[last] *= size;
@@ -39,7 +49,7 @@ static void describe(ls__map_args *args, const ls_tensor *const tensors[OPERANDS
             args->shape.ndim = last + 1;
         }
         for (int i = 0; i < OPERANDS; i++) {
-            operands[i]->strides[last] = layouts[i].strides[d];
+            operands[i]->strides[last] = strides[i];
         }
     }
 }
@@ -51,7 +61,12 @@ ls_tensor *ls__map(ls__map_kernel kernel, ls_tensor *out, const ls_tensor *a, co
     }
     a = a == NULL ? out : a;
     b = b == NULL ? a : b;
-    ls__map_args args = {.scalar = scalar};
+    if (a->sparse_ids != NULL || b->sparse_ids != NULL) {
+        ls__require_dense("an op", a->sparse_ids != NULL ? a : b);
+        return NULL;
+    }
+    ls__map_args args; /* not zeroed, which would take longer than a small kernel does */
+    args.scalar = scalar;
     describe(&args, (const ls_tensor *const[OPERANDS]){out, a, b});
     kernel(&args);
     return out;

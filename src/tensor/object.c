@@ -2,20 +2,81 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/alloc.h"
 
-/* All of a thread's scopes are one stack of references, and a scope is a height on it. */
-static _Thread_local struct {
-    void **objects;
-    size_t count;
-    size_t capacity;
-} held;
+/* Handles and nodes come and go by the thousand in each step, so a thread keeps their blocks. */
+enum { CLASS_BYTES = 64, CLASS_COUNT = 17 };
 
-/* Objects whose last reference has gone wait here while another is being finalized. So a graph of
- * any depth is freed by a loop. */
-static _Thread_local ls__object *dying;
-static _Thread_local bool is_finalizing;
+/* A kept block would hide a use after free from AddressSanitizer. */
+#if defined(__SANITIZE_ADDRESS__)
+#define MAX_SPARE_BYTES 0
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define MAX_SPARE_BYTES 0
+#endif
+#endif
+#ifndef MAX_SPARE_BYTES
+#define MAX_SPARE_BYTES (8 << 20)
+#endif
+
+typedef struct thread_state {
+    /* All of a thread's scopes are one stack of references, and a scope is a height on it. */
+    void **held;
+    size_t held_count;
+    size_t held_capacity; /* above 0 only while the thread's end is going to clean up */
+
+    /* Objects whose last reference has gone wait here while another is being finalized. So a graph
+     * of any depth is freed by a loop. */
+    ls__object *dying;
+    bool is_finalizing;
+
+    ls__object *spare[CLASS_COUNT];
+    int spare_bytes;
+} thread_state;
+
+static _Thread_local thread_state this_thread;
+
+/* Finding a thread's variable in a shared library takes a call, which the compiler would repeat at
+ * every use unless it loses sight of where the address came from. */
+static thread_state *own_state(void) {
+    thread_state *state = &this_thread;
+    __asm__("" : "+r"(state));
+    return state;
+}
+
+static void free_block(thread_state *state, ls__object *block) {
+    int bytes = block->size_class * CLASS_BYTES;
+    if (bytes == 0 || state->spare_bytes + bytes > MAX_SPARE_BYTES || state->held_capacity == 0) {
+        free(block);
+        return;
+    }
+    block->next_dying = state->spare[block->size_class];
+    state->spare[block->size_class] = block;
+    state->spare_bytes += bytes;
+}
+
+static ls__object *take_block(thread_state *state, size_t bytes) {
+    size_t size_class = (bytes + CLASS_BYTES - 1) / CLASS_BYTES;
+    if (size_class >= CLASS_COUNT || MAX_SPARE_BYTES == 0) {
+        return ls__alloc(1, bytes);
+    }
+    ls__object *block = state->spare[size_class];
+    if (block == NULL) {
+        block = ls__alloc(size_class, CLASS_BYTES);
+    } else if (ls__allocation_must_fail()) {
+        block = ls__out_of_memory((double)bytes);
+    } else {
+        state->spare[size_class] = block->next_dying;
+        state->spare_bytes -= (int)size_class * CLASS_BYTES;
+        memset(block, 0, bytes);
+    }
+    if (block != NULL) {
+        block->size_class = (int)size_class;
+    }
+    return block;
+}
 
 void *ls_retain(void *object) {
     if (object != NULL) {
@@ -24,91 +85,137 @@ void *ls_retain(void *object) {
     return object;
 }
 
-void ls_release(void *object) {
-    ls__object *header = object;
-    if (header == NULL ||
-        atomic_fetch_sub_explicit(&header->references, 1, memory_order_acq_rel) != 1) {
+bool ls__object_is_unique(const void *object) {
+    return atomic_load_explicit(&((const ls__object *)object)->references, memory_order_acquire) ==
+           1;
+}
+
+static void destroy(ls__object *object) {
+    thread_state *state = own_state();
+    object->next_dying = state->dying;
+    state->dying = object;
+    if (state->is_finalizing) {
         return;
     }
-    header->next_dying = dying;
-    dying = header;
-    if (is_finalizing) {
-        return;
-    }
-    is_finalizing = true;
-    while (dying != NULL) {
-        ls__object *next = dying;
-        dying = next->next_dying;
+    state->is_finalizing = true;
+    while (state->dying != NULL) {
+        ls__object *next = state->dying;
+        state->dying = next->next_dying;
         if (next->finalize != NULL) {
             next->finalize(next);
         }
-        free(next);
+        free_block(state, next);
     }
-    is_finalizing = false;
+    state->is_finalizing = false;
 }
 
-bool ls__object_is_unique(const void *object) {
-    return atomic_load(&((const ls__object *)object)->references) == 1;
+/* Nobody can race with the holder of the only reference, which spares the locked instruction. */
+void ls_release(void *object) {
+    ls__object *header = object;
+    if (header != NULL &&
+        (ls__object_is_unique(header) ||
+         atomic_fetch_sub_explicit(&header->references, 1, memory_order_acq_rel) == 1)) {
+        destroy(header);
+    }
 }
 
 ls_scope ls_scope_begin(void) {
-    return (ls_scope){held.count};
+    return (ls_scope){this_thread.held_count};
 }
 
 void ls_scope_end(ls_scope scope) {
-    while (held.count > scope.mark) {
-        ls_release(held.objects[--held.count]);
+    thread_state *state = own_state();
+    while (state->held_count > scope.mark) {
+        ls_release(state->held[--state->held_count]);
     }
 }
 
-void *ls_scope_end_keeping(ls_scope scope, void *object) {
-    ls_retain(object);
+/* Usually the scope holds the object, and its reference can simply be taken. */
+void *ls__scope_end_retaining(ls_scope scope, void *object) {
+    thread_state *state = own_state();
+    size_t at = scope.mark;
+    while (at < state->held_count && state->held[at] != object) {
+        at++;
+    }
+    if (at < state->held_count) {
+        state->held[at] = NULL;
+    } else {
+        ls_retain(object);
+    }
     ls_scope_end(scope);
-    void *kept = ls_ok() ? ls__scope_hold(object) : NULL;
-    ls_release(object);
-    return kept;
+    return object;
+}
+
+void *ls_scope_end_keeping(ls_scope scope, void *object) {
+    ls__scope_end_retaining(scope, object);
+    if (!ls_ok()) {
+        ls_release(object);
+        return NULL;
+    }
+    return ls__scope_adopt(object);
 }
 
 static pthread_key_t thread_end_key;
 
-static void end_outermost_scope(void *unused) {
-    (void)unused;
+static void end_outermost_scope(void *own) {
+    thread_state *state = own;
     ls_scope_end((ls_scope){0});
-    free(held.objects);
-    held.objects = NULL;
-    held.capacity = 0;
+    free(state->held);
+    for (int size_class = 0; size_class < CLASS_COUNT; size_class++) {
+        while (state->spare[size_class] != NULL) {
+            ls__object *block = state->spare[size_class];
+            state->spare[size_class] = block->next_dying;
+            free(block);
+        }
+    }
+    *state = (thread_state){0};
 }
 
 static void create_thread_end_key(void) {
     pthread_key_create(&thread_end_key, end_outermost_scope);
 }
 
-static bool make_room(void) {
-    if (held.capacity == 0) {
+static bool make_room(thread_state *state) {
+    if (state->held_capacity == 0) {
         static pthread_once_t once = PTHREAD_ONCE_INIT;
         pthread_once(&once, create_thread_end_key);
-        pthread_setspecific(thread_end_key, &held);
+        pthread_setspecific(thread_end_key, state);
     }
-    void **objects = ls__grow(held.objects, &held.capacity, held.count, sizeof *objects);
-    if (objects != NULL) {
-        held.objects = objects;
+    void **held = ls__grow(state->held, &state->held_capacity, state->held_count, sizeof *held);
+    if (held != NULL) {
+        state->held = held;
     }
-    return objects != NULL;
+    return held != NULL;
 }
 
-void *ls__scope_hold(void *object) {
-    if (object == NULL || !make_room()) {
+void *ls__scope_adopt(void *object) {
+    thread_state *state = own_state();
+    if (object == NULL || (state->held_count == state->held_capacity && !make_room(state))) {
+        ls_release(object);
         return NULL;
     }
-    held.objects[held.count++] = ls_retain(object);
+    state->held[state->held_count++] = object;
     return object;
 }
 
+void *ls__scope_hold(void *object) {
+    return ls__scope_adopt(ls_retain(object));
+}
+
+void *ls__object_new_retained(size_t bytes, void (*finalize)(void *object)) {
+    ls__object *object = ls_ok() ? take_block(own_state(), bytes) : NULL;
+    if (object != NULL) {
+        atomic_init(&object->references, 1);
+        object->finalize = finalize;
+    }
+    return object;
+}
+
+/* The finalizer comes last, so that it never sees an object that its maker did not. */
 void *ls__object_new(size_t bytes, void (*finalize)(void *object)) {
-    ls__object *object = ls_ok() && make_room() ? ls__alloc(1, bytes) : NULL;
+    ls__object *object = ls__scope_adopt(ls__object_new_retained(bytes, NULL));
     if (object != NULL) {
         object->finalize = finalize;
-        ls__scope_hold(object);
     }
     return object;
 }

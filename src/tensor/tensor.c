@@ -4,47 +4,73 @@
 
 static void finalize_storage(void *object) {
     ls__storage *storage = object;
-    storage->device->deallocate(storage->data, storage->bytes);
-}
-
-static void finalize_tensor(void *object) {
-    ls_tensor *tensor = object;
-    ls_release(tensor->storage);
-    ls_release(tensor->node);
-}
-
-static ls_tensor *new_handle(ls__storage *storage, ls_dtype dtype, ls__layout layout) {
-    ls_tensor *tensor = ls__object_new(sizeof *tensor, finalize_tensor);
-    if (tensor != NULL) {
-        tensor->storage = ls_retain(storage);
-        tensor->dtype = dtype;
-        tensor->layout = layout;
+    if (storage->give_back != NULL) {
+        storage->give_back(storage->owner);
+    } else {
+        storage->device->deallocate(storage->data, storage->bytes);
     }
+}
+
+void ls__tensor_finalize(void *tensor) {
+    ls_tensor *handle = tensor;
+    ls_release(handle->storage);
+    ls_release(handle->node);
+    if (handle->sparse_ids != NULL || handle->base != NULL || handle->keeper != NULL) {
+        ls_release(handle->sparse_ids);
+        ls_release(handle->sparse_rows);
+        ls_release(handle->base);
+        ls_release(handle->keeper);
+    }
+}
+
+/* Takes over a reference to `storage`, and returns one that is the caller's. */
+static ls_tensor *new_handle(ls__storage *storage, ls_dtype dtype) {
+    ls_tensor *tensor = ls__object_new_retained(sizeof *tensor, ls__tensor_finalize);
+    if (tensor == NULL) {
+        ls_release(storage);
+        return NULL;
+    }
+    tensor->storage = storage;
+    tensor->dtype = dtype;
     return tensor;
+}
+
+static void set_row_major_strides(ls__layout *layout) {
+    int64_t stride = 1;
+    for (int d = layout->shape.ndim - 1; d >= 0; d--) {
+        layout->strides[d] = stride;
+        stride *= ls__max(layout->shape.dims[d], 1);
+    }
 }
 
 ls__layout ls__row_major(ls_shape shape, int64_t offset) {
     ls__layout layout = {.shape = shape, .offset = offset};
-    int64_t stride = 1;
-    for (int d = shape.ndim - 1; d >= 0; d--) {
-        layout.strides[d] = stride;
-        stride *= ls__max(shape.dims[d], 1);
-    }
+    set_row_major_strides(&layout);
     return layout;
+}
+
+/* The type and the shape are valid. */
+static ls_tensor *allocate(ls_device *device, ls_dtype dtype, const ls_shape *shape) {
+    ls__storage *storage = ls__object_new_retained(sizeof *storage, finalize_storage);
+    if (storage == NULL) {
+        return NULL;
+    }
+    storage->device = device;
+    storage->bytes = (size_t)ls__shape_numel(shape) * ls_dtype_size(dtype);
+    storage->data = device->allocate(storage->bytes);
+    ls_tensor *tensor = new_handle(storage, dtype);
+    if (tensor != NULL) {
+        tensor->layout.shape = *shape;
+        set_row_major_strides(&tensor->layout);
+    }
+    return ls__scope_adopt(tensor);
 }
 
 ls_tensor *ls__empty(const char *op, ls_device *device, ls_dtype dtype, ls_shape shape) {
     if (!ls_ok() || !ls__dtype_check(op, dtype) || !ls__shape_check(op, &shape)) {
         return NULL;
     }
-    ls_scope scope = ls_scope_begin();
-    ls__storage *storage = ls__object_new(sizeof *storage, finalize_storage);
-    if (storage != NULL) {
-        storage->device = device;
-        storage->bytes = (size_t)ls__shape_numel(&shape) * ls_dtype_size(dtype);
-        storage->data = device->allocate(storage->bytes);
-    }
-    return ls_scope_end_keeping(scope, new_handle(storage, dtype, ls__row_major(shape, 0)));
+    return allocate(device, dtype, &shape);
 }
 
 ls_tensor *ls__empty_beside(const ls_tensor *like, ls_dtype dtype, ls_shape shape) {
@@ -52,11 +78,91 @@ ls_tensor *ls__empty_beside(const ls_tensor *like, ls_dtype dtype, ls_shape shap
 }
 
 ls_tensor *ls__empty_like(const ls_tensor *like) {
-    return like == NULL ? NULL : ls__empty_beside(like, like->dtype, like->layout.shape);
+    return like == NULL ? NULL : allocate(like->storage->device, like->dtype, &like->layout.shape);
+}
+
+ls_tensor *ls__retained_alias(const ls_tensor *tensor) {
+    if (tensor == NULL || !ls__require_dense("a view", tensor)) {
+        return NULL;
+    }
+    ls_tensor *alias = new_handle(ls_retain(tensor->storage), tensor->dtype);
+    if (alias != NULL) {
+        alias->layout = tensor->layout;
+    }
+    return alias;
 }
 
 ls_tensor *ls__view(const ls_tensor *base, ls__layout layout) {
-    return base == NULL ? NULL : new_handle(base->storage, base->dtype, layout);
+    ls_tensor *view = ls__retained_alias(base);
+    if (view != NULL) {
+        view->layout = layout;
+    }
+    return ls__scope_adopt(view);
+}
+
+static void keep_bytes(void *owner) {
+    (void)owner;
+}
+
+ls_tensor *ls__borrow(void *data, size_t bytes, ls_dtype dtype, ls__layout layout,
+                      void (*give_back)(void *owner), void *owner) {
+    ls__storage *storage = ls__object_new_retained(sizeof *storage, finalize_storage);
+    if (storage == NULL) {
+        return NULL;
+    }
+    storage->device = ls_cpu();
+    storage->data = data;
+    storage->bytes = bytes;
+    storage->give_back = keep_bytes;
+    ls_tensor *tensor = ls__scope_adopt(new_handle(storage, dtype));
+    if (tensor != NULL) {
+        tensor->layout = layout;
+        storage->give_back = give_back != NULL ? give_back : keep_bytes;
+        storage->owner = owner;
+    }
+    return tensor;
+}
+
+int64_t ls__extent(const ls__layout *layout) {
+    int64_t extent = 1;
+    for (int d = 0; d < layout->shape.ndim; d++) {
+        extent += (layout->shape.dims[d] - 1) * layout->strides[d];
+    }
+    return ls__shape_numel(&layout->shape) == 0 ? 0 : extent;
+}
+
+/* Nothing repeats if each dimension steps past all that those with smaller strides can reach. */
+bool ls__may_repeat_elements(const ls__layout *layout) {
+    const int64_t *dims = layout->shape.dims;
+    for (int d = 0; d < layout->shape.ndim; d++) {
+        int64_t reach = 0;
+        for (int other = 0; other < layout->shape.ndim; other++) {
+            if (other != d && layout->strides[other] <= layout->strides[d]) {
+                reach += (dims[other] - 1) * layout->strides[other];
+            }
+        }
+        if (dims[d] > 1 && layout->strides[d] <= reach) {
+            return ls__shape_numel(&layout->shape) > 0;
+        }
+    }
+    return false;
+}
+
+/* By address, since two storages may borrow the same memory. */
+bool ls__may_overlap(const ls_tensor *a, const ls_tensor *b) {
+    uintptr_t a_start = (uintptr_t)ls__data(a);
+    uintptr_t b_start = (uintptr_t)ls__data(b);
+    return a_start < b_start + (size_t)ls__extent(&b->layout) * ls_dtype_size(b->dtype) &&
+           b_start < a_start + (size_t)ls__extent(&a->layout) * ls_dtype_size(a->dtype);
+}
+
+bool ls__require_dense(const char *op, const ls_tensor *tensor) {
+    if (tensor == NULL || tensor->sparse_ids == NULL) {
+        return true;
+    }
+    ls_error_set(LS_ERR_UNSUPPORTED, "%s: cannot take the sparse %s; convert it with ls_to_dense",
+                 op, ls__tensor_phrase(tensor).text);
+    return false;
 }
 
 void *ls__data(const ls_tensor *tensor) {
@@ -81,13 +187,13 @@ bool ls__is_contiguous(const ls_tensor *tensor) {
         }
         expected *= layout->shape.dims[d];
     }
-    return true;
+    return tensor->sparse_ids == NULL;
 }
 
 bool ls__is_exclusive(const ls_tensor *tensor) {
     return ls__object_is_unique(tensor) && ls__object_is_unique(tensor->storage) &&
-           tensor->node == NULL && ls__is_contiguous(tensor) &&
-           ls__bytes(tensor) == tensor->storage->bytes;
+           tensor->node == NULL && tensor->storage->give_back == NULL &&
+           ls__is_contiguous(tensor) && ls__bytes(tensor) == tensor->storage->bytes;
 }
 
 void ls__mark_written(ls_tensor *tensor) {

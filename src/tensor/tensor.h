@@ -16,6 +16,12 @@ typedef struct ls__storage {
     void *data;
     size_t bytes;
     _Atomic uint64_t version; /* counts writes in place, through any view */
+    /* Set if the bytes are someone else's, and then called in place of freeing them. */
+    void (*give_back)(void *owner);
+    void *owner;
+    /* For autograd. */
+    _Atomic uint64_t rewrites; /* counts the writes that were recorded */
+    _Atomic uint64_t identity; /* unique, unlike an address; 0 until it is asked for */
 } ls__storage;
 
 /* Where a tensor's elements are in its storage, counted in elements. */
@@ -30,9 +36,21 @@ struct ls_tensor {
     ls__storage *storage;
     ls_dtype dtype;
     ls__layout layout;
-    struct ls__node *node; /* the autograd node whose output this is, or NULL */
+    /* Both are set in a sparse tensor, whose storage holds none of its elements. */
+    ls_tensor *sparse_ids;
+    ls_tensor *sparse_rows;
+
+    /* For autograd; see autograd/place.h. */
+    struct ls__node *node; /* the node whose output this is, or NULL */
     int output;            /* which of that node's outputs */
+    bool is_stray_view;    /* of a tensor that the graph cannot trace it back to */
+    _Atomic uint64_t rewrites_seen;
+    ls_tensor *base;         /* what this is a recorded view of, which is no view itself */
+    struct ls__node *keeper; /* the leaf that stores this result's gradient, if it is retained */
 };
+
+/* Releases what a handle holds. For a layer that puts a finalizer of its own in front. */
+void ls__tensor_finalize(void *tensor);
 
 ls__layout ls__row_major(ls_shape shape, int64_t offset);
 
@@ -45,6 +63,26 @@ ls_tensor *ls__empty_like(const ls_tensor *like);
 
 /* A new handle on the storage of `base`, with no place in the graph. */
 ls_tensor *ls__view(const ls_tensor *base, ls__layout layout);
+
+/* The same in the same layout, as a reference of the caller's own. */
+ls_tensor *ls__retained_alias(const ls_tensor *tensor);
+
+/* A tensor over `bytes` at `data`, which stay the owner's. Only on success is `give_back` called,
+ * once nothing uses them. */
+ls_tensor *ls__borrow(void *data, size_t bytes, ls_dtype dtype, ls__layout layout,
+                      void (*give_back)(void *owner), void *owner);
+
+/* How many elements of the storage lie from the first element to the last, both counted. */
+int64_t ls__extent(const ls__layout *layout);
+
+/* False only if each position has an element of its own. */
+bool ls__may_repeat_elements(const ls__layout *layout);
+
+/* False only if the two share no bytes. */
+bool ls__may_overlap(const ls_tensor *a, const ls_tensor *b);
+
+/* False, with an error, for a sparse tensor. Takes NULL. */
+bool ls__require_dense(const char *op, const ls_tensor *tensor);
 
 void *ls__data(const ls_tensor *tensor);
 size_t ls__bytes(const ls_tensor *tensor);

@@ -6,6 +6,10 @@
 #include "base/alloc.h"
 #include "tensor/compute.h"
 
+ls_tensor *ls_empty(ls_dtype dtype, ls_shape shape) {
+    return ls__empty("empty", ls_cpu(), dtype, shape);
+}
+
 ls_tensor *ls_zeros(ls_dtype dtype, ls_shape shape) {
     return ls__fill(ls__empty("zeros", ls_cpu(), dtype, shape), 0);
 }
@@ -51,7 +55,7 @@ ls_status ls_tensor_read(ls_tensor *tensor, ls_dtype dtype, void *out, int64_t c
                             ls__tensor_phrase(tensor).text, ls_tensor_numel(tensor), count);
     }
     ls_scope scope = ls_scope_begin();
-    const ls_tensor *packed = ls__packed_as(tensor, dtype);
+    const ls_tensor *packed = ls__packed_as(ls_to_dense(tensor), dtype);
     if (packed != NULL) {
         packed->storage->device->download(out, ls__data(packed), ls__bytes(packed));
     }

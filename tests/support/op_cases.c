@@ -108,7 +108,7 @@ static ls_tensor *linear(ls_tensor *const *x) {
 
 static ls_tensor *embedding(ls_tensor *const *x) {
     static const int32_t ids[] = {4, 0, 4, 6, 1, 4};
-    return ls_embedding(ls_tensor_of(LS_INT32, LS_SHAPE(2, 3), ids), x[0]);
+    return ls_embedding(ls_tensor_of(LS_INT32, LS_SHAPE(2, 3), ids), x[0], NULL);
 }
 
 static ls_tensor *layer_norm(ls_tensor *const *x) {

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "base/alloc.h"
 #include "base/shape.h"
 
 /* Under AddressSanitizer, waiting blocks and the slack past a request are out of bounds. */
@@ -74,12 +75,19 @@ static void *ask_system(size_t bytes) {
     return data;
 }
 
-static void *take_waiting(size_class size) {
+/* The caller holds the lock. */
+static void count_as_live(size_t bytes) {
+    stats.live_bytes += (int64_t)bytes;
+    stats.peak_bytes = ls__max(stats.peak_bytes, stats.live_bytes);
+}
+
+static void *take_waiting(size_class size, size_t bytes) {
     lock_cache();
     free_block *block = waiting[size.index];
     if (block != NULL) {
         waiting[size.index] = block->next;
         stats.cached_bytes -= (int64_t)size.bytes;
+        count_as_live(bytes);
     }
     unlock_cache();
     return block;
@@ -92,16 +100,27 @@ static bool is_hoarding(size_t wanted) {
     return live + now.cached_bytes > 2 * ls__max(now.peak_bytes, live) + HARMLESS_BYTES;
 }
 
-void *ls__cpu_allocate(size_t bytes) {
-    size_class size = class_of(bytes);
-    void *data = take_waiting(size);
-    bool is_fresh = data == NULL;
-    if (is_fresh && !is_hoarding(bytes)) {
-        data = ask_system(size.bytes);
-    }
+static void *take_fresh(size_class size, size_t bytes) {
+    void *data = is_hoarding(bytes) ? NULL : ask_system(size.bytes);
     if (data == NULL) {
         ls__cpu_trim();
         data = ask_system(size.bytes);
+    }
+    if (data != NULL) {
+        lock_cache();
+        stats.system_allocations++;
+        count_as_live(bytes);
+        unlock_cache();
+    }
+    return data;
+}
+
+void *ls__cpu_allocate(size_t bytes) {
+    size_class size = class_of(bytes);
+    void *data = NULL;
+    if (!ls__allocation_must_fail()) {
+        data = take_waiting(size, bytes);
+        data = data != NULL ? data : take_fresh(size, bytes);
     }
     if (data == NULL) {
         ls_error_set(LS_ERR_MEMORY, "out of memory: could not allocate %s with %s in use",
@@ -111,11 +130,6 @@ void *ls__cpu_allocate(size_t bytes) {
     }
     ASAN_POISON_MEMORY_REGION(data, size.bytes);
     ASAN_UNPOISON_MEMORY_REGION(data, bytes);
-    lock_cache();
-    stats.system_allocations += is_fresh;
-    stats.live_bytes += (int64_t)bytes;
-    stats.peak_bytes = ls__max(stats.peak_bytes, stats.live_bytes);
-    unlock_cache();
     return data;
 }
 
@@ -145,6 +159,12 @@ void ls__cpu_trim(void) {
         }
     }
     stats.cached_bytes = 0;
+    unlock_cache();
+}
+
+void ls__cpu_reset_peak(void) {
+    lock_cache();
+    stats.peak_bytes = stats.live_bytes;
     unlock_cache();
 }
 

@@ -12,4 +12,7 @@ void ls__cpu_deallocate(void *data, size_t bytes);
 void ls__cpu_trim(void);
 ls_memory_stats ls__cpu_memory_stats(void);
 
+/* Starts the peak afresh from the bytes that are live now. */
+void ls__cpu_reset_peak(void);
+
 #endif

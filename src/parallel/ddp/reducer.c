@@ -19,6 +19,7 @@
 #include "base/alloc.h"
 #include "ops/op.h"
 #include "parallel/ddp/buckets.h"
+#include "tensor/sparse.h"
 
 /* A parameter's part in the current pass. */
 typedef struct follower {
@@ -216,14 +217,19 @@ static void pass_reaches_parameter(void *context) {
 static bool intercept_gradient(void *context, ls_tensor *grad) {
     follower *followed = context;
     ls__grad_reducer *reducer = followed->reducer;
+    if (ls__is_recording()) {
+        ls_error_set(LS_ERR_UNSUPPORTED,
+                     "backward: a gradient that ls_ddp reduces cannot keep a graph; use ls_grad "
+                     "with create_graph, and then ls_backward without");
+        return true;
+    }
     if (reducer->phase != REDUCING || followed->bucket >= reducer->started) {
         return false;
     }
     if (followed->late_grad == NULL) {
-        followed->late_grad = ls_retain(ls_clone(grad));
-    } else {
-        ls__add_into(followed->late_grad, grad);
+        followed->late_grad = ls_retain(ls__fill(ls__empty_like(grad), 0));
     }
+    ls__accumulate(followed->late_grad, grad);
     return true;
 }
 
@@ -262,7 +268,8 @@ ls_tensor *ls__grad_reducer_watch(ls__grad_reducer *reducer, ls_tensor *output) 
     static const ls__node_type type = {"ddp", ls__pass_gradient_on, .state_size = sizeof(watch),
                                        .finalize_state = finalize_watch,
                                        .on_pass = pass_reaches_output};
-    reducer->step++;
+    /* A recomputed call is no new step, and no pass goes through its nodes. */
+    reducer->step += !ls_is_recomputing();
     if (output == NULL || !ls__dtype_is_float(output->dtype)) {
         return output;
     }
@@ -285,7 +292,7 @@ static void follow(ls__grad_reducer *reducer, size_t bucket, size_t index) {
                                          note_stored_gradient, &reducer->followers[index]};
     leaf->home = ls_retain(reducer->layout.homes[index]);
     if (leaf->grad != NULL) {
-        ls__leaf_set_grad(leaf, ls__copy(leaf->home, leaf->grad));
+        ls__leaf_set_grad(leaf, ls__accumulate(ls__fill(leaf->home, 0), leaf->grad));
     }
 }
 
