@@ -9,6 +9,7 @@
 #include <lockstep/base.h>
 
 #include "base/philox.h"
+#include "device/windows.h"
 
 typedef struct ls__operand {
     void *data;
@@ -18,7 +19,7 @@ typedef struct ls__operand {
 
 /* out = f(a, b, scalar) at each position of `shape`, which has at least one dimension. Operands
  * that f does not use repeat another. `out` may be `a` or `b`, but must not otherwise overlap
- * them. Only in `copy` may the operands' types differ. */
+ * them. The operands have one type, except where the table says otherwise. */
 typedef struct ls__map_args {
     ls_shape shape;
     ls__operand out;
@@ -29,14 +30,18 @@ typedef struct ls__map_args {
 
 typedef void (*ls__map_kernel)(const ls__map_args *args);
 
-typedef struct ls__sum_args {
+/* A kernel that runs along the middle dimension of `x`. */
+typedef struct ls__fold_args {
     ls_dtype dtype;
     int64_t outer;
     int64_t count;
     int64_t inner;
-    const void *x; /* [outer, count, inner] */
-    void *out;     /* [outer, inner] */
-} ls__sum_args;
+    const void *x;      /* [outer, count, inner] */
+    void *out;          /* [outer, inner], or for `cumsum` the shape of x */
+    int64_t *positions; /* [outer, inner] or NULL: where each extreme first stands */
+} ls__fold_args;
+
+typedef void (*ls__fold_kernel)(const ls__fold_args *args);
 
 typedef struct ls__sum_squares_args {
     ls_dtype dtype;
@@ -52,17 +57,32 @@ typedef struct ls__matrix {
     bool transposed;
 } ls__matrix;
 
-/* out = a b + bias */
+/* out = a b + bias, for each of `batch` pairs of matrices. */
 typedef struct ls__matmul_args {
     ls_dtype dtype;
+    int64_t batch;
+    int64_t a_stride; /* from one matrix of the batch to the next */
+    int64_t b_stride;
     int64_t m;
     int64_t n;
     int64_t k;
     ls__matrix a;     /* [m, k] */
     ls__matrix b;     /* [k, n] */
     const void *bias; /* [n], or NULL */
-    void *out;        /* [m, n] */
+    void *out;        /* [batch, m, n] */
 } ls__matmul_args;
+
+/* Forward reads x and writes out. Backward reads out and out_grad, and writes x_grad. */
+typedef struct ls__softmax_args {
+    ls_dtype dtype;
+    int64_t rows;
+    int64_t width;
+    bool is_log;
+    const void *x; /* [rows, width], as are the rest */
+    void *out;
+    const void *out_grad;
+    void *x_grad;
+} ls__softmax_args;
 
 /* Forward writes out, mean and rstd. Backward reads mean, rstd and out_grad, and writes the rest.
  */
@@ -71,6 +91,7 @@ typedef struct ls__layer_norm_args {
     int64_t rows;
     int64_t width;
     double eps;
+    bool centres;       /* false takes the mean for 0, which is the RMS norm */
     const void *x;      /* [rows, width] */
     const void *weight; /* [width] */
     const void *bias;   /* [width] */
@@ -82,6 +103,24 @@ typedef struct ls__layer_norm_args {
     void *weight_grad;
     void *bias_grad;
 } ls__layer_norm_args;
+
+/* The two halves of batch norm, forward and backward alike. With d = x - centre:
+ *   channel_sums    sums[0] = sum(g) and sums[1] = sum(g d), where a NULL g stands for d
+ *   channel_affine  out = d x_factor + g g_factor + offset, where a NULL g stands for 0 */
+typedef struct ls__channel_args {
+    ls_dtype dtype;
+    int64_t batch;
+    int64_t channels;
+    int64_t inner;
+    const void *x; /* [batch, channels, inner], as are g and out */
+    const void *g;
+    void *out;
+    double *sums;       /* [2, channels] */
+    const void *centre; /* [channels], wide, as are the rest */
+    const void *x_factor;
+    const void *g_factor;
+    const void *offset;
+} ls__channel_args;
 
 /* Element i is dropped if word first + i of the stream is below `threshold`, and is otherwise
  * multiplied by `scale`. A threshold of 0 drops nothing. */
@@ -108,18 +147,20 @@ typedef struct ls__heads {
     int64_t position_stride;
 } ls__heads;
 
-/* out = dropout(softmax(scale q k^T)) v. Forward writes out and log_sums. Backward reads those
- * and out_grad, and writes the other gradients. */
+/* out = dropout(softmax(scale q k^T + bias)) v, and 0 for a query that sees no key. Forward writes
+ * out and log_sums. Backward reads those and out_grad, and writes the other gradients. */
 typedef struct ls__attention_args {
     ls_dtype dtype;
     int64_t batch;
     int64_t heads;
+    int64_t group; /* how many neighbouring heads of q share each head of k and v */
     int64_t queries;
     int64_t keys; /* at least 1 */
     int64_t width;
     double scale;
     bool causal;   /* query i sees keys 0 to i */
     ls__mask mask; /* over [batch, heads, queries, keys] */
+    ls__heads bias; /* of that shape too; its data may be NULL */
     ls__heads q;
     ls__heads k;
     ls__heads v;
@@ -134,7 +175,7 @@ typedef struct ls__attention_args {
 } ls__attention_args;
 
 /* Forward writes losses and log_sums. Backward reads log_sums and writes logits_grad, which is
- * that of the sum of the losses times *loss_grad / divisor. Ignored rows give 0 in both. */
+ * that of the sum of the losses, each times its loss_grad / divisor. Ignored rows give 0 in both. */
 typedef struct ls__cross_entropy_args {
     ls_dtype dtype;
     int64_t rows;
@@ -144,7 +185,8 @@ typedef struct ls__cross_entropy_args {
     const int64_t *targets; /* [rows] */
     double *losses;         /* [rows] */
     double *log_sums;       /* [rows] */
-    const void *loss_grad;  /* one element */
+    const void *loss_grad;  /* [rows], `loss_grad_stride` apart */
+    int64_t loss_grad_stride;
     double divisor;
     void *logits_grad;
 } ls__cross_entropy_args;
@@ -158,6 +200,34 @@ typedef struct ls__embedding_args {
     void *table;        /* [any, width] */
     void *rows;         /* [count, width] */
 } ls__embedding_args;
+
+/* A cross-correlation. Of image, weight and result, each of the three kernels writes one from the
+ * other two: the result, or the gradient of the image or of the weight given the result's. */
+typedef struct ls__conv_args {
+    ls_dtype dtype;
+    int64_t batch;
+    int64_t groups;
+    int64_t inputs;  /* channels of one group, at least 1 */
+    int64_t outputs; /* the same */
+    ls__sweep y;
+    ls__sweep x;
+    void *image;      /* [batch, groups, inputs, y.in, x.in] */
+    void *weight;     /* [groups, outputs, inputs, y.size, x.size] */
+    void *result;     /* [batch, groups, outputs, y.out, x.out] */
+    const void *bias; /* [groups, outputs] or NULL; added where the result is written */
+} ls__conv_args;
+
+/* No window is empty, and a plane has fewer than 2^31 elements. Backward writes the image. */
+typedef struct ls__pool_args {
+    ls_dtype dtype;
+    int64_t planes;
+    ls__sweep y;
+    ls__sweep x;
+    bool counts_padding; /* in the divisor of an average */
+    void *image;         /* [planes, y.in, x.in] */
+    void *result;        /* [planes, y.out, x.out] */
+    int64_t *positions;  /* of that shape: in its plane, each window's first maximum or last NaN */
+} ls__pool_args;
 
 /* What `scan_ids` tells the host about ids that should lie in [0, limit). */
 typedef struct ls__id_scan {
@@ -204,23 +274,93 @@ typedef struct ls__sgd_args {
 } ls__sgd_args;
 
 typedef struct ls__kernels {
-    ls__map_kernel copy;          /* a, converted */
-    ls__map_kernel fill;          /* scalar */
-    ls__map_kernel add;           /* a + b */
-    ls__map_kernel sub;           /* a - b */
-    ls__map_kernel mul;           /* a * b */
-    ls__map_kernel div;           /* a / b */
-    ls__map_kernel scale;         /* a * scalar */
-    ls__map_kernel relu;          /* max(a, 0) */
-    ls__map_kernel relu_backward; /* b where a > 0 */
-    ls__map_kernel gelu;          /* of a, in its tanh form */
-    ls__map_kernel gelu_backward; /* b * gelu'(a) */
+    /* For every type. Integers wrap. */
+    ls__map_kernel copy;       /* a, converted from any type */
+    ls__map_kernel copy_where; /* a where the bool b holds; elsewhere out stays */
+    ls__map_kernel fill;       /* scalar */
+    ls__map_kernel add;        /* a + b */
+    ls__map_kernel sub;        /* a - b */
+    ls__map_kernel mul;        /* a * b */
+    ls__map_kernel maximum;    /* of a and b; NaN if either is */
+    ls__map_kernel minimum;
+    ls__map_kernel neg; /* of a, as are the next two */
+    ls__map_kernel abs;
+    ls__map_kernel sign;
 
-    void (*sum)(const ls__sum_args *args);
+    /* Of a and b, from the table of their type. `out` is bool. */
+    ls__map_kernel eq;
+    ls__map_kernel ne;
+    ls__map_kernel lt;
+    ls__map_kernel le;
+
+    /* `b` is int64, and moves one operand on by b * scalar elements. Writes come in order. */
+    ls__map_kernel gather;      /* out = a, moved */
+    ls__map_kernel scatter;     /* out, moved, = a */
+    ls__map_kernel scatter_add; /* out, moved, += a */
+
+    /* For floating types. Those with no comment are libm's function of a. */
+    ls__map_kernel div;   /* a / b */
+    ls__map_kernel pow;   /* a to the power b */
+    ls__map_kernel scale; /* a * scalar */
+    ls__map_kernel shift; /* a + scalar */
+    ls__map_kernel floor;
+    ls__map_kernel ceil;
+    ls__map_kernel trunc;
+    ls__map_kernel round; /* halves to even */
+    ls__map_kernel sqrt;
+    ls__map_kernel rsqrt; /* 1 / sqrt(a) */
+    ls__map_kernel exp;
+    ls__map_kernel expm1;
+    ls__map_kernel log;
+    ls__map_kernel log2;
+    ls__map_kernel log1p;
+    ls__map_kernel sin;
+    ls__map_kernel cos;
+    ls__map_kernel tan;
+    ls__map_kernel atan;
+    ls__map_kernel erf;
+
+    /* Activations of a. Each backward gives b times the slope, where a is the input unless noted. */
+    ls__map_kernel relu;
+    ls__map_kernel relu_backward; /* a may be the output */
+    ls__map_kernel leaky_relu;    /* scalar is the slope below 0 */
+    ls__map_kernel leaky_relu_backward;
+    ls__map_kernel elu; /* scalar is alpha */
+    ls__map_kernel softplus;
+    ls__map_kernel sigmoid;
+    ls__map_kernel sigmoid_backward; /* a is the output */
+    ls__map_kernel tanh;
+    ls__map_kernel tanh_backward; /* a is the output */
+    ls__map_kernel silu;
+    ls__map_kernel silu_backward;
+    ls__map_kernel gelu;
+    ls__map_kernel gelu_backward;
+    ls__map_kernel gelu_tanh;
+    ls__map_kernel gelu_tanh_backward;
+
+    /* For every type. An extreme is of at least one element, and NaN beats all others. */
+    ls__fold_kernel sum;
+    ls__fold_kernel cumsum;
+    ls__fold_kernel largest;
+    ls__fold_kernel smallest;
+
+    /* Writes the position of each flag that is set. `positions` has room for just those. */
+    void (*find_set)(const uint8_t *flags, int64_t count, int64_t *positions);
+
     void (*sum_squares)(const ls__sum_squares_args *args);
     void (*matmul)(const ls__matmul_args *args);
+    void (*softmax)(const ls__softmax_args *args);
+    void (*softmax_backward)(const ls__softmax_args *args);
     void (*layer_norm)(const ls__layer_norm_args *args);
     void (*layer_norm_backward)(const ls__layer_norm_args *args);
+    void (*channel_sums)(const ls__channel_args *args);
+    void (*channel_affine)(const ls__channel_args *args);
+    void (*conv_result)(const ls__conv_args *args);
+    void (*conv_image)(const ls__conv_args *args);
+    void (*conv_weight)(const ls__conv_args *args);
+    void (*max_pool)(const ls__pool_args *args);
+    void (*average_pool)(const ls__pool_args *args);
+    void (*average_pool_backward)(const ls__pool_args *args);
     void (*dropout)(const ls__dropout_args *args);
     void (*attention)(const ls__attention_args *args);
     void (*attention_backward)(const ls__attention_args *args);

@@ -16,14 +16,15 @@ enum { BAND_UNIT = 16 };
 typedef struct band_job {
     const ls__matmul_args *args;
     bool by_rows;
+    int64_t units; /* in one product */
     atomic_bool *failed;
 } band_job;
 
-static void multiply_band(const void *context, ls__range range) {
-    const band_job *job = context;
+/* Units [begin, end) of product number `index` of the batch. */
+static void multiply_band(const band_job *job, int64_t index, int64_t begin, int64_t end) {
     const ls__matmul_args *args = job->args;
-    int64_t first = range.begin * BAND_UNIT;
-    int64_t length = ls__min(range.end * BAND_UNIT, job->by_rows ? args->m : args->n) - first;
+    int64_t first = begin * BAND_UNIT;
+    int64_t length = ls__min(end * BAND_UNIT, job->by_rows ? args->m : args->n) - first;
     int64_t row = job->by_rows ? first : 0;
     int64_t column = job->by_rows ? 0 : first;
     ls__product band = {
@@ -32,10 +33,12 @@ static void multiply_band(const void *context, ls__range range) {
         .k = args->k,
         .a = ls__matrix_from(args->a, row, 0),
         .b = ls__matrix_from(args->b, 0, column),
-        .out = (float *)args->out + row * args->n + column,
+        .out = (float *)args->out + (index * args->m + row) * args->n + column,
         .out_pitch = args->n,
         .accumulate = args->bias != NULL,
     };
+    band.a.data = (const float *)band.a.data + index * args->a_stride;
+    band.b.data = (const float *)band.b.data + index * args->b_stride;
     size_t row_bytes = (size_t)band.n * sizeof(float);
     for (int64_t i = 0; i < band.m; i++) {
         if (args->bias != NULL) {
@@ -49,14 +52,24 @@ static void multiply_band(const void *context, ls__range range) {
     }
 }
 
+static void multiply_bands(const void *context, ls__range range) {
+    const band_job *job = context;
+    for (int64_t index = range.begin / job->units; index * job->units < range.end; index++) {
+        int64_t before = index * job->units;
+        multiply_band(job, index, ls__max(range.begin - before, 0),
+                      ls__min(range.end - before, job->units));
+    }
+}
+
 void ls__cpu_matmul(const ls__matmul_args *args) {
     if (args->m == 0 || args->n == 0) {
         return;
     }
     atomic_bool failed = false;
-    band_job job = {args, args->m >= args->n, &failed};
     int64_t units = ls__divide_up(ls__max(args->m, args->n), BAND_UNIT);
-    ls__parallel_for(units, ls__min(args->m, args->n) * args->k, multiply_band, &job);
+    band_job job = {args, args->m >= args->n, units, &failed};
+    ls__parallel_for(args->batch * units, ls__min(args->m, args->n) * args->k, multiply_bands,
+                     &job);
     if (atomic_load(&failed)) {
         ls_error_set(LS_ERR_SYSTEM,
                      "the matrix library could not multiply [%" PRId64 ", %" PRId64 "] by [%" PRId64

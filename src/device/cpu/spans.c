@@ -58,3 +58,10 @@ void ls__for_spans(const ls__map_args *args, ls__span_fn work, const void *conte
         ls__parallel_for(count, 1, walk, &(span_job){args, work, context});
     }
 }
+
+void ls__for_spans_in_order(const ls__map_args *args, ls__span_fn work) {
+    int64_t count = ls__shape_numel(&args->shape);
+    if (count > 0) {
+        walk(&(span_job){args, work, NULL}, (ls__range){0, count, 0});
+    }
+}

@@ -22,4 +22,7 @@ typedef void (*ls__span_fn)(const ls__span *span);
 /* Covers every position of the shape with spans, on several threads if there are many. */
 void ls__for_spans(const ls__map_args *args, ls__span_fn work, const void *context);
 
+/* The same on one thread and in row-major order, for writes that may meet. */
+void ls__for_spans_in_order(const ls__map_args *args, ls__span_fn work);
+
 #endif

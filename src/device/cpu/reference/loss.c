@@ -27,8 +27,9 @@ static void cross_entropy(const ls__cross_entropy_args *args) {
 }
 
 static void cross_entropy_backward(const ls__cross_entropy_args *args) {
-    double scale = ls__load(args->loss_grad, args->dtype, 0) / args->divisor;
     for (int64_t row = 0; row < args->rows; row++) {
+        double scale =
+            ls__load(args->loss_grad, args->dtype, row * args->loss_grad_stride) / args->divisor;
         int64_t target = args->targets[row];
         for (int64_t c = 0; c < args->classes; c++) {
             double probability = exp(logit(args, row, c) - args->log_sums[row]);

@@ -17,7 +17,7 @@ static void layer_norm(const ls__layer_norm_args *args) {
     double width = (double)args->width;
     for (int64_t row = 0; row < args->rows; row++) {
         double mean = 0;
-        for (int64_t c = 0; c < args->width; c++) {
+        for (int64_t c = 0; args->centres && c < args->width; c++) {
             mean += input(args, row, c) / width;
         }
         double variance = 0;
@@ -38,13 +38,14 @@ static double out_grad(const ls__layer_norm_args *args, int64_t row, int64_t col
     return ls__load(args->out_grad, args->dtype, row * args->width + column);
 }
 
-/* With n the normalised row and g its gradient: dx = rstd (g - mean(g) - n mean(g n)). */
+/* With n the normalised row and g its gradient: dx = rstd (g - mean(g) - n mean(g n)). The term
+ * mean(g) comes from the centring. */
 static void backward_row(const ls__layer_norm_args *args, int64_t row) {
     double mean_g = 0;
     double mean_gn = 0;
     for (int64_t c = 0; c < args->width; c++) {
         double g = out_grad(args, row, c) * ls__load(args->weight, args->dtype, c);
-        mean_g += g / (double)args->width;
+        mean_g += args->centres ? g / (double)args->width : 0;
         mean_gn += g * normalised(args, row, c) / (double)args->width;
     }
     double rstd = ls__load(args->rstd, ls__dtype_wide(args->dtype), row);

@@ -9,13 +9,20 @@
 /* Fills the whole table, from the families below. */
 void ls__reference_kernels(ls__kernels *table);
 
+void ls__reference_activation(ls__kernels *table);
 void ls__reference_attention(ls__kernels *table);
+void ls__reference_channels(ls__kernels *table);
+void ls__reference_conv(ls__kernels *table);
 void ls__reference_elementwise(ls__kernels *table);
 void ls__reference_embedding(ls__kernels *table);
+void ls__reference_functions(ls__kernels *table);
+void ls__reference_indexing(ls__kernels *table);
 void ls__reference_loss(ls__kernels *table);
 void ls__reference_norm(ls__kernels *table);
 void ls__reference_optim(ls__kernels *table);
+void ls__reference_pool(ls__kernels *table);
 void ls__reference_random(ls__kernels *table);
+void ls__reference_softmax(ls__kernels *table);
 void ls__reference_sums(ls__kernels *table);
 
 /* What dropout multiplies element `index` by. */

@@ -1,5 +1,5 @@
-/* Fused attention. A thread takes one head at a time, copies its keys and values into padded
- * panels, and goes through the queries a block at a time. Only one block's scores ever exist, so
+/* Fused attention. A thread takes one head of keys and values at a time, copies them into padded
+ * panels, and goes through the queries that share them a block at a time. Only one block's scores ever exist, so
  * memory is linear in the length, and under a causal mask the keys beyond a block are never
  * touched. Backward recomputes the weights from the saved log-sums. */
 #include "device/cpu/memory.h"
@@ -70,11 +70,19 @@ static workspace lay_out(const ls__attention_args *args, bool backward, arena *s
     return w;
 }
 
-/* The current head's [positions, width] part of a tensor. */
-static panel head_of(const workspace *w, const ls__heads *x) {
-    int64_t heads = w->args->heads;
-    int64_t offset = w->head / heads * x->batch_stride + w->head % heads * x->head_stride;
+static panel head_at(const ls__heads *x, int64_t sample, int64_t head) {
+    int64_t offset = sample * x->batch_stride + head * x->head_stride;
     return (panel){(float *)x->data + offset, x->position_stride};
+}
+
+/* The current head's [positions, width] part of a tensor that has the heads of q. */
+static panel head_of(const workspace *w, const ls__heads *x) {
+    return head_at(x, w->head / w->args->heads, w->head % w->args->heads);
+}
+
+/* The same for one that has the heads of k and v. */
+static panel shared_head_of(const workspace *w, const ls__heads *x) {
+    return head_at(x, w->head / w->args->heads, w->head % w->args->heads / w->args->group);
 }
 
 static void copy_rows(const workspace *w, panel to, panel from, int64_t rows, float factor) {
@@ -127,6 +135,10 @@ static void compute_scores(const workspace *w, const block *b) {
     panel queries = panel_from_row(head_of(w, &w->args->q), b->first);
     copy_rows(w, w->queries, queries, b->count, (float)w->args->scale);
     against_keys(w, b, w->weights, w->queries, w->keys_t);
+    for (int64_t r = 0; w->args->bias.data != NULL && r < b->count; r++) {
+        const float *bias = panel_row(head_of(w, &w->args->bias), b->first + r);
+        row_add(panel_row(w->weights, r), bias, b->keys);
+    }
 }
 
 /* The position of a query in [batch, heads, queries]. */
@@ -151,7 +163,10 @@ static void forward_block(const workspace *w, const block *b) {
         int64_t seen = keys_seen_by(args, query);
         float *row = panel_row(w->weights, r);
         float largest = row_largest(row, seen);
+        /* A query that sees no key divides zeros by infinity, and so does its backward. */
+        largest = largest == -INFINITY ? 0 : largest;
         sums[r] = row_exp(row, row, seen, largest);
+        sums[r] = sums[r] == 0 ? INFINITY : sums[r];
         float *log_sum = (float *)args->log_sums + 2 * query_index(w, query);
         log_sum[0] = largest;
         log_sum[1] = logf(sums[r]);
@@ -165,14 +180,22 @@ static void forward_block(const workspace *w, const block *b) {
     }
 }
 
-static void forward_head(const workspace *w) {
-    const ls__attention_args *args = w->args;
-    copy_keys_transposed(w, w->keys_t, head_of(w, &args->k));
-    copy_rows(w, w->values, head_of(w, &args->v), args->keys, 1);
-    for (int64_t first = 0; first < args->queries; first += BLOCK) {
-        block b = block_at(args, first);
-        forward_block(w, &b);
+/* Visits the blocks of every head of the group that starts at the current one. */
+static void for_each_block(const workspace *start, void (*visit)(const workspace *, const block *)) {
+    const ls__attention_args *args = start->args;
+    for (workspace w = *start; w.head < start->head + args->group; w.head++) {
+        for (int64_t first = 0; first < args->queries; first += BLOCK) {
+            block b = block_at(args, first);
+            visit(&w, &b);
+        }
     }
+}
+
+static void forward_group(const workspace *w) {
+    const ls__attention_args *args = w->args;
+    copy_keys_transposed(w, w->keys_t, shared_head_of(w, &args->k));
+    copy_rows(w, w->values, shared_head_of(w, &args->v), args->keys, 1);
+    for_each_block(w, forward_block);
 }
 
 /* Turns row r of the scores into weights after dropout, and that of out_grad v^T into the scores'
@@ -212,19 +235,16 @@ static void backward_block(const workspace *w, const block *b) {
     copy_rows(w, query_grads, w->results, b->count, (float)args->scale);
 }
 
-static void backward_head(const workspace *w) {
+static void backward_group(const workspace *w) {
     const ls__attention_args *args = w->args;
-    copy_rows(w, w->keys, head_of(w, &args->k), args->keys, 1);
+    copy_rows(w, w->keys, shared_head_of(w, &args->k), args->keys, 1);
     copy_keys_transposed(w, w->keys_t, w->keys);
-    copy_keys_transposed(w, w->values_t, head_of(w, &args->v));
+    copy_keys_transposed(w, w->values_t, shared_head_of(w, &args->v));
     row_zero(w->key_grads.data, args->keys * w->key_grads.pitch);
     row_zero(w->value_grads.data, args->keys * w->value_grads.pitch);
-    for (int64_t first = 0; first < args->queries; first += BLOCK) {
-        block b = block_at(args, first);
-        backward_block(w, &b);
-    }
-    copy_rows(w, head_of(w, &args->k_grad), w->key_grads, args->keys, 1);
-    copy_rows(w, head_of(w, &args->v_grad), w->value_grads, args->keys, 1);
+    for_each_block(w, backward_block);
+    copy_rows(w, shared_head_of(w, &args->k_grad), w->key_grads, args->keys, 1);
+    copy_rows(w, shared_head_of(w, &args->v_grad), w->value_grads, args->keys, 1);
 }
 
 typedef struct attention_job {
@@ -234,16 +254,17 @@ typedef struct attention_job {
     int64_t floats_per_part;
 } attention_job;
 
-static void run_heads(const void *context, ls__range heads) {
+static void run_groups(const void *context, ls__range groups) {
     const attention_job *job = context;
-    arena space = {job->scratch + job->floats_per_part * heads.part, 0};
+    arena space = {job->scratch + job->floats_per_part * groups.part, 0};
     row_zero(space.start, job->floats_per_part);
     workspace w = lay_out(job->args, job->backward, &space);
-    for (w.head = heads.begin; w.head < heads.end; w.head++) {
+    for (int64_t group = groups.begin; group < groups.end; group++) {
+        w.head = group * job->args->group;
         if (job->backward) {
-            backward_head(&w);
+            backward_group(&w);
         } else {
-            forward_head(&w);
+            forward_group(&w);
         }
     }
 }
@@ -251,12 +272,12 @@ static void run_heads(const void *context, ls__range heads) {
 static void run(const ls__attention_args *args, bool backward) {
     arena measured = {NULL, 0};
     lay_out(args, backward, &measured);
-    int64_t heads = args->batch * args->heads;
-    int parts = ls__count_parts(heads, args->queries * args->keys * 4);
+    int64_t groups = args->batch * args->heads / args->group;
+    int parts = ls__count_parts(groups, args->group * args->queries * args->keys * 4);
     size_t bytes = (size_t)(measured.used * parts) * sizeof(float);
     attention_job job = {args, backward, ls__cpu_allocate(bytes), measured.used};
     if (job.scratch != NULL) {
-        ls__run_parts(heads, parts, run_heads, &job);
+        ls__run_parts(groups, parts, run_groups, &job);
         ls__cpu_deallocate(job.scratch, bytes);
     }
 }

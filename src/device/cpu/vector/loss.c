@@ -23,7 +23,7 @@ static void cross_entropy(const ls__cross_entropy_args *args) {
 static void backward_rows(const void *context, ls__range rows) {
     const ls__cross_entropy_args *args = context;
     const int64_t classes = args->classes;
-    const float scale = (float)(*(const float *)args->loss_grad / args->divisor);
+    const float *loss_grad = args->loss_grad;
     for (int64_t row = rows.begin; row < rows.end; row++) {
         const float *logits = (const float *)args->logits + row * classes;
         float *grad = (float *)args->logits_grad + row * classes;
@@ -31,6 +31,7 @@ static void backward_rows(const void *context, ls__range rows) {
             row_zero(grad, classes);
             continue;
         }
+        float scale = (float)(loss_grad[row * args->loss_grad_stride] / args->divisor);
         /* Large logits have a log-sum that one float cannot hold closely enough, so it takes two.
          */
         float high = (float)args->log_sums[row];

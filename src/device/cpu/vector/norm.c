@@ -18,7 +18,7 @@ static void forward_rows(const void *context, ls__range rows) {
     for (int64_t row = rows.begin; row < rows.end; row++) {
         const float *x = (const float *)args->x + row * width;
         float *out = (float *)args->out + row * width;
-        float mean = row_sum(x, width) / (float)width;
+        float mean = args->centres ? row_sum(x, width) / (float)width : 0;
         float rstd = 1 / sqrtf(row_variance(x, width, mean) + (float)args->eps);
         for (int64_t c = 0; c < width; c += VEC_LANES) {
             int64_t left = width - c;
@@ -58,7 +58,7 @@ static void backward_row(const ls__layer_norm_args *args, int64_t row, float *we
         vec_store_upto(weight_sum + c, left, vec_fma(dy, n, vec_load_upto(weight_sum + c, left)));
         vec_store_upto(bias_sum + c, left, dy + vec_load_upto(bias_sum + c, left));
     }
-    float mean_g = vec_sum(sum_g) / (float)width;
+    float mean_g = args->centres ? vec_sum(sum_g) / (float)width : 0;
     float mean_gn = vec_sum(sum_gn) / (float)width;
     for (int64_t c = 0; c < width; c += VEC_LANES) {
         int64_t left = width - c;

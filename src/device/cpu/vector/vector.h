@@ -19,13 +19,20 @@
 #define FOR_ISA(name) name##_plain
 #endif
 
+void FOR_ISA(ls__vector_activation)(ls__kernels *table);
 void FOR_ISA(ls__vector_attention)(ls__kernels *table);
+void FOR_ISA(ls__vector_channels)(ls__kernels *table);
+void FOR_ISA(ls__vector_conv)(ls__kernels *table);
 void FOR_ISA(ls__vector_elementwise)(ls__kernels *table);
 void FOR_ISA(ls__vector_embedding)(ls__kernels *table);
+void FOR_ISA(ls__vector_functions)(ls__kernels *table);
+void FOR_ISA(ls__vector_indexing)(ls__kernels *table);
 void FOR_ISA(ls__vector_loss)(ls__kernels *table);
 void FOR_ISA(ls__vector_norm)(ls__kernels *table);
 void FOR_ISA(ls__vector_optim)(ls__kernels *table);
+void FOR_ISA(ls__vector_pool)(ls__kernels *table);
 void FOR_ISA(ls__vector_random)(ls__kernels *table);
+void FOR_ISA(ls__vector_softmax)(ls__kernels *table);
 void FOR_ISA(ls__vector_sums)(ls__kernels *table);
 
 #endif
