@@ -302,7 +302,7 @@ typedef struct ls__kernels {
     ls__map_kernel div;   /* a / b */
     ls__map_kernel pow;   /* a to the power b */
     ls__map_kernel scale; /* a * scalar */
-    ls__map_kernel shift; /* a + scalar */
+    ls__map_kernel add_scalar; /* a + scalar */
     ls__map_kernel floor;
     ls__map_kernel ceil;
     ls__map_kernel trunc;

@@ -1,73 +1,114 @@
-#include "ops/op.h"
-#include "tensor/random.h"
+/* Activations, each below its derivative. Most have a fused one too, for the first order. */
+#include <math.h>
 
-/* The derivative of an elementwise function, by a kernel of (the saved tensor, the gradient). */
-static ls_tensor *chain(ls__map_kernel kernel, const ls__node *node, ls_tensor *grad) {
-    const ls_tensor *saved = ls__saved_tensor(node, 0);
-    return ls__map(kernel, ls__empty_like(grad), saved, grad, 0);
+#include "ops/unary.h"
+
+static ls_tensor *is_positive(ls_tensor *x) {
+    return ls_gt(x, ls_scalar_like(x, 0));
 }
 
-static void relu_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {
-    input_grads[0] = chain(ls__kernels_for(grads[0])->relu_backward, node, grads[0]);
+static ls_tensor *relu_chain(ls__chain at) {
+    return ls_masked_fill(at.grad, ls__equals(at.y, 0), 0);
 }
 
+/* The output is positive where the input is, and the next layer keeps it anyway. */
 ls_tensor *ls_relu(ls_tensor *x) {
-    static const ls__node_type type = {"relu", relu_backward, .saved_count = 1};
-    if (!ls__check_floats(type.name, 1, (ls__inputs){{x}})) {
+    static const ls__unary unary = {LS__UNARY(relu), LS__KEEPS_Y, relu_chain, LS__KERNEL(relu_backward)};
+    return ls__apply_unary(&unary, x, 0);
+}
+
+static ls_tensor *leaky_relu_chain(ls__chain at) {
+    return ls_where(is_positive(at.x), at.grad, ls_scale(at.grad, at.scalar));
+}
+
+ls_tensor *ls_leaky_relu(ls_tensor *x, double negative_slope) {
+    static const ls__unary unary = {LS__UNARY(leaky_relu), LS__KEEPS_X, leaky_relu_chain, LS__KERNEL(leaky_relu_backward)};
+    return ls__apply_unary(&unary, x, negative_slope);
+}
+
+static ls_tensor *elu_chain(ls__chain at) {
+    /* Clamped, since an overflow on the side that is not chosen would make the next order NaN. */
+    ls_tensor *slope = ls_scale(ls_exp(ls_clamp(at.x, -INFINITY, 0)), at.scalar);
+    return ls_where(is_positive(at.x), at.grad, ls_mul(at.grad, slope));
+}
+
+ls_tensor *ls_elu(ls_tensor *x, double alpha) {
+    static const ls__unary unary = {LS__UNARY(elu), LS__KEEPS_X, elu_chain};
+    return ls__apply_unary(&unary, x, alpha);
+}
+
+static ls_tensor *sigmoid_chain(ls__chain at) {
+    return ls_mul(at.grad, ls_mul(at.y, ls__one_minus(at.y)));
+}
+
+ls_tensor *ls_sigmoid(ls_tensor *x) {
+    static const ls__unary unary = {LS__UNARY(sigmoid), LS__KEEPS_Y, sigmoid_chain, LS__KERNEL(sigmoid_backward)};
+    return ls__apply_unary(&unary, x, 0);
+}
+
+static ls_tensor *tanh_chain(ls__chain at) {
+    return ls_mul(at.grad, ls__one_minus(ls_square(at.y)));
+}
+
+ls_tensor *ls_tanh(ls_tensor *x) {
+    static const ls__unary unary = {LS__UNARY(tanh), LS__KEEPS_Y, tanh_chain, LS__KERNEL(tanh_backward)};
+    return ls__apply_unary(&unary, x, 0);
+}
+
+static ls_tensor *softplus_chain(ls__chain at) {
+    return ls_mul(at.grad, ls_sigmoid(at.x));
+}
+
+ls_tensor *ls_softplus(ls_tensor *x) {
+    static const ls__unary unary = {LS__UNARY(softplus), LS__KEEPS_X, softplus_chain};
+    return ls__apply_unary(&unary, x, 0);
+}
+
+ls_tensor *ls_logsigmoid(ls_tensor *x) {
+    if (!ls__check_floats("logsigmoid", 1, (ls__inputs){{x}})) {
         return NULL;
     }
-    ls_scope scope = ls_scope_begin();
-    ls_tensor *out = ls__map(ls__kernels_for(x)->relu, ls__empty_like(x), x, NULL, 0);
-    /* The output is positive where the input is, and the next layer keeps it anyway. */
-    ls__save(ls__record(&type, out, (ls__inputs){{x}}), 0, out);
-    return ls_scope_end_keeping(scope, out);
+    ls__op op = ls__op_begin("logsigmoid");
+    return ls__op_end(op, ls_neg(ls_softplus(ls_neg(x))));
 }
 
-static void gelu_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {
-    input_grads[0] = chain(ls__kernels_for(grads[0])->gelu_backward, node, grads[0]);
+static ls_tensor *silu_chain(ls__chain at) {
+    ls_tensor *x = ls__widened(at.x);
+    ls_tensor *gate = ls_sigmoid(x);
+    ls_tensor *slope = ls_mul(gate, ls_add_scalar(ls_mul(x, ls__one_minus(gate)), 1));
+    return ls_mul(ls__widened(at.grad), slope);
+}
+
+ls_tensor *ls_silu(ls_tensor *x) {
+    static const ls__unary unary = {LS__UNARY(silu), LS__KEEPS_X, silu_chain, LS__KERNEL(silu_backward)};
+    return ls__apply_unary(&unary, x, 0);
+}
+
+static ls_tensor *gelu_chain(ls__chain at) {
+    ls_tensor *x = ls__widened(at.x);
+    ls_tensor *below = ls_scale(ls_add_scalar(ls_erf(ls_scale(x, M_SQRT1_2)), 1), 0.5);
+    ls_tensor *density = ls_scale(ls_exp(ls_scale(ls_square(x), -0.5)), 1 / sqrt(2 * M_PI));
+    return ls_mul(ls__widened(at.grad), ls_add(below, ls_mul(x, density)));
+}
+
+ls_tensor *ls_gelu(ls_tensor *x) {
+    static const ls__unary unary = {LS__UNARY(gelu), LS__KEEPS_X, gelu_chain, LS__KERNEL(gelu_backward)};
+    return ls__apply_unary(&unary, x, 0);
+}
+
+/* The function is x sigmoid(u), with u = linear x + cubic x^3. */
+static ls_tensor *gelu_tanh_chain(ls__chain at) {
+    const double linear = 2 * sqrt(2 / M_PI);
+    const double cubic = 0.044715 * linear;
+    ls_tensor *x = ls__widened(at.x);
+    ls_tensor *square = ls_square(x);
+    ls_tensor *gate = ls_sigmoid(ls_mul(x, ls_add_scalar(ls_scale(square, cubic), linear)));
+    ls_tensor *u_slope = ls_add_scalar(ls_scale(square, 3 * cubic), linear);
+    ls_tensor *gate_slope = ls_mul(ls_mul(gate, ls__one_minus(gate)), u_slope);
+    return ls_mul(ls__widened(at.grad), ls_add(gate, ls_mul(x, gate_slope)));
 }
 
 ls_tensor *ls_gelu_tanh(ls_tensor *x) {
-    static const ls__node_type type = {"gelu_tanh", gelu_backward, .saved_count = 1};
-    if (!ls__check_floats(type.name, 1, (ls__inputs){{x}})) {
-        return NULL;
-    }
-    ls_scope scope = ls_scope_begin();
-    ls_tensor *out = ls__map(ls__kernels_for(x)->gelu, ls__empty_like(x), x, NULL, 0);
-    ls__save(ls__record(&type, out, (ls__inputs){{x}}), 0, x);
-    return ls_scope_end_keeping(scope, out);
-}
-
-static ls_tensor *apply_mask(ls_tensor *x, ls__mask mask) {
-    const ls_tensor *packed = ls__packed(x);
-    ls_tensor *out = ls__empty_like(packed);
-    if (out != NULL) {
-        ls__kernels_for(x)->dropout(&(ls__dropout_args){x->dtype, ls_tensor_numel(x), mask,
-                                                        ls__data(packed), ls__data(out)});
-    }
-    return out;
-}
-
-/* The mask is made again from its key, not stored. */
-static void dropout_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {
-    input_grads[0] = apply_mask(grads[0], *(const ls__mask *)node->state);
-}
-
-ls_tensor *ls_dropout(ls_tensor *x, double probability) {
-    static const ls__node_type type = {"dropout", dropout_backward, .state_size = sizeof(ls__mask)};
-    if (!ls__check_floats(type.name, 1, (ls__inputs){{x}}) ||
-        !ls__option_below(type.name, "the probability", probability, 0, 1)) {
-        return NULL;
-    }
-    if (probability == 0) {
-        return ls__scope_hold(x);
-    }
-    ls_scope scope = ls_scope_begin();
-    ls__mask mask = ls__next_mask(probability, &x->layout.shape);
-    ls_tensor *out = apply_mask(x, mask);
-    ls__node *node = ls__record(&type, out, (ls__inputs){{x}});
-    if (node != NULL) {
-        *(ls__mask *)node->state = mask;
-    }
-    return ls_scope_end_keeping(scope, out);
+    static const ls__unary unary = {LS__UNARY(gelu_tanh), LS__KEEPS_X, gelu_tanh_chain, LS__KERNEL(gelu_tanh_backward)};
+    return ls__apply_unary(&unary, x, 0);
 }

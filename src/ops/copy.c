@@ -1,10 +1,10 @@
 #include "ops/op.h"
 
 static ls_tensor *converted_copy(const ls__node_type *type, ls_tensor *x, ls_dtype dtype) {
-    ls_scope scope = ls_scope_begin();
+    ls__op op = ls__op_begin(type->name);
     ls_tensor *out = ls__copy(ls__empty(type->name, x->storage->device, dtype, x->layout.shape), x);
     ls__record(type, out, (ls__inputs){{x}});
-    return ls_scope_end_keeping(scope, out);
+    return ls__op_end(op, out);
 }
 
 ls_tensor *ls_clone(ls_tensor *x) {

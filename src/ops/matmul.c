@@ -1,10 +1,12 @@
-#include "ops/op.h"
+#include "ops/common.h"
 
-/* Describes a tensor of two dimensions to the kernel, copying it only if neither is contiguous. */
-static ls__matrix as_matrix(ls_tensor *x) {
-    int64_t rows = x->layout.shape.dims[0];
-    int64_t columns = x->layout.shape.dims[1];
-    const int64_t *strides = x->layout.strides;
+/* Describes the last two dimensions to the kernel, copying only if neither is contiguous. */
+static ls__matrix as_matrix(ls_tensor *x, int64_t *batch_stride) {
+    int row_dim = x->layout.shape.ndim - 2;
+    int64_t rows = x->layout.shape.dims[row_dim];
+    int64_t columns = ls__row_width(x);
+    const int64_t *strides = x->layout.strides + row_dim;
+    *batch_stride = x->layout.strides[0];
     if (strides[1] == 1 && strides[0] >= columns) {
         return (ls__matrix){ls__data(x), strides[0], false};
     }
@@ -12,24 +14,27 @@ static ls__matrix as_matrix(ls_tensor *x) {
         return (ls__matrix){ls__data(x), strides[1], true};
     }
     const ls_tensor *packed = ls__packed(x);
+    *batch_stride = rows * columns;
     return (ls__matrix){packed == NULL ? NULL : ls__data(packed), columns, false};
 }
 
-/* [M, K] [K, N] + [N], unrecorded. */
-static ls_tensor *product(ls_tensor *a, ls_tensor *b, ls_tensor *bias) {
+/* [M, K] [K, N] + [N], or a batch [B, M, K] [B, K, N], in a result of `shape`. Unrecorded. */
+static ls_tensor *product(ls_tensor *a, ls_tensor *b, ls_tensor *bias, ls_shape shape) {
     if (!ls_ok()) {
         return NULL;
     }
+    const ls_shape *left = &a->layout.shape;
     ls__matmul_args args = {
         .dtype = a->dtype,
-        .m = a->layout.shape.dims[0],
-        .n = b->layout.shape.dims[1],
-        .k = a->layout.shape.dims[1],
-        .a = as_matrix(a),
-        .b = as_matrix(b),
+        .batch = left->ndim == 3 ? left->dims[0] : 1,
+        .m = left->dims[left->ndim - 2],
+        .n = ls__row_width(b),
+        .k = ls__row_width(a),
     };
+    args.a = as_matrix(a, &args.a_stride);
+    args.b = as_matrix(b, &args.b_stride);
     const ls_tensor *packed_bias = ls__packed(bias);
-    ls_tensor *out = ls__empty_beside(a, a->dtype, LS_SHAPE(args.m, args.n));
+    ls_tensor *out = ls__empty_beside(a, a->dtype, shape);
     if (out != NULL) {
         args.bias = packed_bias == NULL ? NULL : ls__data(packed_bias);
         args.out = ls__data(out);
@@ -38,35 +43,34 @@ static ls_tensor *product(ls_tensor *a, ls_tensor *b, ls_tensor *bias) {
     return out;
 }
 
-/* [..., K] as [M, K], unrecorded. */
+/* [..., K] as [M, K]. */
 static ls_tensor *as_rows(ls_tensor *x) {
-    return x == NULL ? NULL
-                     : ls_reshape(ls_detach(x), LS_SHAPE(ls__row_count(x), ls__row_width(x)));
+    return x == NULL ? NULL : ls_reshape(x, LS_SHAPE(ls__row_count(x), ls__row_width(x)));
 }
 
-/* [M, N] with the leading dimensions of `like`: [..., N]. */
-static ls_tensor *with_leading_dims(ls_tensor *rows, const ls_tensor *like) {
-    if (rows == NULL) {
-        return NULL;
-    }
-    ls_shape shape = like->layout.shape;
-    shape.dims[shape.ndim - 1] = ls__row_width(rows);
-    return ls__view(rows, ls__row_major(shape, 0));
+static ls_tensor *transposed(ls_tensor *x) {
+    return ls_transpose(x, -2, -1);
 }
 
-enum { SAVED_ROWS, SAVED_WEIGHT, SAVED_COUNT };
+enum { SAVED_LEFT, SAVED_RIGHT, SAVED_COUNT };
+
+/* Each factor is saved only if the other needs a gradient. */
+static void save_factors(ls__node *node, const ls_tensor *left, const ls_tensor *right) {
+    ls__save(node, SAVED_LEFT, ls__needs_grad(node, 1) ? left : NULL);
+    ls__save(node, SAVED_RIGHT, ls__needs_grad(node, 0) ? right : NULL);
+}
+
+/* ---- linear ---- */
 
 static void linear_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {
-    ls_tensor *grad = as_rows(grads[0]); /* [M, out] */
     if (ls__needs_grad(node, 0)) {
-        ls_tensor *weight = ls__saved_tensor(node, SAVED_WEIGHT);
-        input_grads[0] = with_leading_dims(product(grad, weight, NULL), grads[0]);
+        input_grads[0] = ls_linear(grads[0], transposed(ls__saved_tensor(node, SAVED_RIGHT)), NULL);
     }
     if (ls__needs_grad(node, 1)) {
-        ls_tensor *rows = ls__saved_tensor(node, SAVED_ROWS);
-        input_grads[1] = product(ls_transpose(grad, 0, 1), rows, NULL);
+        ls_tensor *rows = as_rows(ls__saved_tensor(node, SAVED_LEFT));
+        input_grads[1] = ls_linear(transposed(as_rows(grads[0])), transposed(rows), NULL);
     }
-    input_grads[2] = grad; /* which the engine sums over its rows */
+    input_grads[2] = grads[0]; /* which the engine sums over its rows */
 }
 
 static bool check_linear(ls_tensor *x, ls_tensor *weight, ls_tensor *bias) {
@@ -90,26 +94,83 @@ ls_tensor *ls_linear(ls_tensor *x, ls_tensor *weight, ls_tensor *bias) {
     if (!check_linear(x, weight, bias)) {
         return NULL;
     }
-    ls_scope scope = ls_scope_begin();
-    ls_tensor *rows = as_rows(x);
-    ls_tensor *out =
-        with_leading_dims(product(rows, ls_transpose(ls_detach(weight), 0, 1), bias), x);
-    ls__node *node = ls__record(&type, out, (ls__inputs){{x, weight, bias}});
-    ls__save(node, SAVED_ROWS, ls__needs_grad(node, 1) ? rows : NULL);
-    ls__save(node, SAVED_WEIGHT, ls__needs_grad(node, 0) ? weight : NULL);
-    return ls_scope_end_keeping(scope, out);
+    ls__op op = ls__op_begin(type.name);
+    ls_shape shape = x->layout.shape;
+    shape.dims[shape.ndim - 1] = weight->layout.shape.dims[0];
+    ls_tensor *out = product(as_rows(ls_detach(x)), transposed(ls_detach(weight)), bias, shape);
+    save_factors(ls__record(&type, out, (ls__inputs){{x, weight, bias}}), x, weight);
+    return ls__op_end(op, out);
+}
+
+/* ---- matmul ---- */
+
+static void matmul_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {
+    if (ls__needs_grad(node, 0)) {
+        input_grads[0] = ls_matmul(grads[0], transposed(ls__saved_tensor(node, SAVED_RIGHT)));
+    }
+    if (ls__needs_grad(node, 1)) {
+        input_grads[1] = ls_matmul(transposed(ls__saved_tensor(node, SAVED_LEFT)), grads[0]);
+    }
+}
+
+static ls_shape leading_dims(const ls_tensor *x) {
+    ls_shape leading = x->layout.shape;
+    leading.ndim = leading.ndim > 2 ? leading.ndim - 2 : 0;
+    return leading;
+}
+
+static ls_shape with_matrix(ls_shape leading, int64_t rows, int64_t columns) {
+    leading.dims[leading.ndim++] = rows;
+    leading.dims[leading.ndim++] = columns;
+    return leading;
+}
+
+/* Broadcasts the leading dimensions, and makes them one. Unrecorded. */
+static ls_tensor *as_batch(ls_tensor *x, ls_shape leading) {
+    ls_shape shape = with_matrix(leading, ls_tensor_size(x, -2), ls_tensor_size(x, -1));
+    return ls_flatten(ls_expand(ls_detach(x), shape), 0, -3);
+}
+
+static ls_tensor *batched_product(ls_tensor *a, ls_tensor *b, ls_shape leading) {
+    static const ls__node_type type = {"matmul", matmul_backward, .saved_count = SAVED_COUNT};
+    ls_shape shape = with_matrix(leading, ls_tensor_size(a, -2), ls_tensor_size(b, -1));
+    ls_tensor *out = product(as_batch(a, leading), as_batch(b, leading), NULL, shape);
+    save_factors(ls__record(&type, out, (ls__inputs){{a, b}}), a, b);
+    return out;
+}
+
+static bool check_matmul(ls_tensor *a, ls_tensor *b, ls_shape *leading) {
+    if (!ls__check_floats("matmul", 2, (ls__inputs){{a, b}})) {
+        return false;
+    }
+    const ls_shape *right = &b->layout.shape;
+    ls_shape a_leading = leading_dims(a);
+    ls_shape b_leading = leading_dims(b);
+    if (a->layout.shape.ndim == 0 || right->ndim == 0 ||
+        right->dims[b_leading.ndim] != ls__row_width(a) ||
+        !ls__shape_broadcast(&a_leading, &b_leading, leading)) {
+        ls_error_set(LS_ERR_ARGUMENT, "matmul: needs [..., M, K] and [..., K, N], not %s and %s",
+                     ls__shape_phrase(&a->layout.shape).text, ls__shape_phrase(right).text);
+        return false;
+    }
+    return true;
 }
 
 ls_tensor *ls_matmul(ls_tensor *a, ls_tensor *b) {
-    if (!ls__check_floats("matmul", 2, (ls__inputs){{a, b}})) {
+    ls_shape leading;
+    if (!check_matmul(a, b, &leading)) {
         return NULL;
     }
-    const ls_shape *shape = &b->layout.shape;
-    if (a->layout.shape.ndim == 0 || shape->ndim != 2 || shape->dims[0] != ls__row_width(a)) {
-        ls_error_set(LS_ERR_ARGUMENT, "matmul: needs [..., K] and [K, N], not %s and %s",
-                     ls__shape_phrase(&a->layout.shape).text, ls__shape_phrase(shape).text);
-        return NULL;
+    ls__op op = ls__op_begin("matmul");
+    ls_tensor *out = NULL;
+    if (b->layout.shape.ndim == 1) {
+        out = ls_squeeze(ls_linear(a, ls_unsqueeze(b, 0), NULL), -1);
+    } else if (b->layout.shape.ndim == 2) {
+        out = ls_linear(a, transposed(b), NULL);
+    } else if (a->layout.shape.ndim == 1) {
+        out = ls_squeeze(batched_product(ls_unsqueeze(a, 0), b, leading), -2);
+    } else {
+        out = batched_product(a, b, leading);
     }
-    ls_scope scope = ls_scope_begin();
-    return ls_scope_end_keeping(scope, ls_linear(a, ls_transpose(b, 0, 1), NULL));
+    return ls__op_end(op, out);
 }

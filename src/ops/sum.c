@@ -1,122 +1,120 @@
-#include "ops/op.h"
+/* Sums and products. 16-bit types are combined in float32, and rounded once. */
+#include "ops/reduction.h"
 
-/* Sums dimensions [first, end) of a contiguous tensor, leaving them with size 1. */
-static ls_tensor *sum_run(const ls_tensor *x, int first, int end) {
-    ls_shape shape = x->layout.shape;
-    ls__sum_args args = {x->dtype, 1, 1, 1, ls__data(x), NULL};
-    for (int d = 0; d < shape.ndim; d++) {
-        if (d < first) {
-            args.outer *= shape.dims[d];
-        } else if (d >= end) {
-            args.inner *= shape.dims[d];
-        } else {
-            args.count *= shape.dims[d];
-            shape.dims[d] = 1;
-        }
+static ls_dtype result_type(const ls_tensor *x) {
+    return ls__dtype_is_float(x->dtype) ? x->dtype : LS_INT64;
+}
+
+static void sum_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {
+    ls_tensor *kept = ls_reshape(grads[0], *(const ls_shape *)node->state);
+    input_grads[0] = ls_expand(kept, ls__input_shape(node, 0));
+}
+
+/* Sums to the shape `kept`, and shows that as `result`. */
+static ls_tensor *sum_to(ls_tensor *x, const ls_shape *kept, const ls_shape *result) {
+    static const ls__node_type type = {"sum", sum_backward, .state_size = sizeof *kept};
+    ls__op op = ls__op_begin(type.name);
+    ls_tensor *total = ls__packed_as(x, ls__sum_type(x->dtype));
+    if (total != NULL) {
+        total = ls__packed_as(ls__fold_to(ls__kernels_for(total)->sum, total, kept), result_type(x));
     }
-    ls_tensor *out = ls__empty_beside(x, x->dtype, shape);
-    if (out != NULL) {
-        args.out = ls__data(out);
-        ls__kernels_for(x)->sum(&args);
+    if (total == x) {
+        total = ls__copy(ls__empty_like(x), x);
     }
-    return out;
+    ls_tensor *out = ls__view(total, ls__row_major(*result, 0));
+    ls__node *node = ls__record(&type, out, (ls__inputs){{x}});
+    if (node != NULL) {
+        *(ls_shape *)node->state = *kept;
+    }
+    return ls__op_end(op, out);
 }
 
 ls_tensor *ls__sum_to_shape(ls_tensor *x, ls_shape shape) {
     if (x == NULL) {
         return NULL;
     }
-    const ls_shape *from = &x->layout.shape;
-    int added = from->ndim - shape.ndim;
-    bool summed[LS_MAX_DIMS + 1] = {false};
-    for (int d = 0; d < from->ndim; d++) {
-        summed[d] = d < added || shape.dims[d - added] == 1;
+    ls_shape kept = {.ndim = x->layout.shape.ndim};
+    int added = kept.ndim - shape.ndim;
+    for (int d = 0; d < kept.ndim; d++) {
+        kept.dims[d] = d < added ? 1 : shape.dims[d - added];
     }
-    ls_scope scope = ls_scope_begin();
-    /* 16-bit types are summed in float32, and rounded once. */
-    ls_tensor *total = ls__packed_as(x, ls__dtype_wide(x->dtype));
-    for (int first = 0; first < from->ndim && total != NULL; first++) {
-        int end = first;
-        while (summed[end]) {
-            end++;
-        }
-        if (end > first) {
-            total = sum_run(total, first, end);
-            first = end;
-        }
-    }
-    total = ls__packed_as(total, x->dtype);
-    if (total == x) {
-        total = ls__copy(ls__empty_like(x), x);
-    }
-    return ls_scope_end_keeping(scope, ls__view(total, ls__row_major(shape, 0)));
+    return sum_to(x, &kept, &shape);
 }
 
-typedef struct sum_shapes {
-    ls_shape input;
-    ls_shape kept; /* the input's, with 1 where it is summed */
-    ls_shape result;
-    double terms; /* in each sum */
-} sum_shapes;
-
-static bool read_shapes(const char *op, ls_tensor *x, const ls_sum_opts *given, sum_shapes *out) {
-    ls_sum_opts opts = LS_DEFAULTS(ls_sum_opts);
-    if (!ls__check_floats(op, 1, (ls__inputs){{x}}) || !ls__options_read(op, &opts, given) ||
-        !ls__option_in_range(op, "the number of dims", opts.dims.ndim, 0, LS_MAX_DIMS)) {
-        return false;
-    }
-    int ndim = x->layout.shape.ndim;
-    bool named[LS_MAX_DIMS] = {false};
-    for (int i = 0; i < opts.dims.ndim; i++) {
-        int64_t dim = opts.dims.dims[i] < 0 ? opts.dims.dims[i] + ndim : opts.dims.dims[i];
-        if (dim < 0 || dim >= ndim || named[dim]) {
-            ls_error_set(LS_ERR_ARGUMENT, "%s: %s are not distinct dimensions of %s", op,
-                         ls__shape_phrase(&opts.dims).text, ls__tensor_phrase(x).text);
-            return false;
-        }
-        named[dim] = true;
-    }
-    *out = (sum_shapes){x->layout.shape, x->layout.shape, LS_SCALAR, 1};
-    for (int d = 0; d < ndim; d++) {
-        bool summed = named[d] || opts.dims.ndim == 0;
-        if (summed) {
-            out->terms *= (double)out->input.dims[d];
-            out->kept.dims[d] = 1;
-        }
-        if (!summed || opts.keepdim) {
-            out->result.dims[out->result.ndim++] = out->kept.dims[d];
-        }
-    }
-    return true;
-}
-
-static void sum_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {
-    const sum_shapes *shapes = node->state;
-    input_grads[0] = ls_expand(ls_reshape(grads[0], shapes->kept), shapes->input);
-}
-
-ls_tensor *ls_sum(ls_tensor *x, const ls_sum_opts *opts) {
-    static const ls__node_type type = {"sum", sum_backward, .state_size = sizeof(sum_shapes)};
-    sum_shapes shapes;
-    if (!read_shapes(type.name, x, opts, &shapes)) {
+ls_tensor *ls_sum(ls_tensor *x, const ls_dims_opts *opts) {
+    ls__reduced reduced;
+    if (!ls__read_dims("sum", x, opts, &reduced)) {
         return NULL;
     }
-    ls_scope scope = ls_scope_begin();
-    ls_tensor *out = ls__view(ls__sum_to_shape(x, shapes.kept), ls__row_major(shapes.result, 0));
+    return sum_to(x, &reduced.kept, &reduced.result);
+}
+
+static void cumsum_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {
+    int dim = *(const int *)node->state;
+    input_grads[0] = ls_flip(ls_cumsum(ls_flip(grads[0], dim), dim), dim);
+}
+
+ls_tensor *ls_cumsum(ls_tensor *x, int dim) {
+    static const ls__node_type type = {"cumsum", cumsum_backward, .state_size = sizeof dim};
+    if (!ls__check_dim(type.name, x, &dim)) {
+        return NULL;
+    }
+    ls__op op = ls__op_begin(type.name);
+    const ls_tensor *terms = ls__packed_as(x, result_type(x));
+    ls_tensor *out = ls__empty_like(terms);
+    if (out != NULL) {
+        ls__fold_args args = ls__fold_along(terms, dim, dim + 1);
+        args.out = ls__data(out);
+        ls__kernels_for(out)->cumsum(&args);
+    }
     ls__node *node = ls__record(&type, out, (ls__inputs){{x}});
     if (node != NULL) {
-        *(sum_shapes *)node->state = shapes;
+        *(int *)node->state = dim;
     }
-    return ls_scope_end_keeping(scope, out);
+    return ls__op_end(op, out);
 }
 
-ls_tensor *ls_mean(ls_tensor *x, const ls_sum_opts *opts) {
-    sum_shapes shapes;
-    if (!read_shapes("mean", x, opts, &shapes)) {
+/* Multiplies the two halves of a dimension until one position is left. A formula that divides the
+ * product by each factor would need cases for zeros, and more of them at each order. */
+static ls_tensor *multiply_along(ls_tensor *x, int dim) {
+    for (int64_t size = ls_tensor_size(x, dim); size != 1 && ls_ok();) {
+        int64_t half = ls__max(ls__divide_up(size, 2), 1);
+        ls_tensor *halves[2];
+        ls_chunk(size == 2 * half ? x : ls_pad(x, dim, 0, 2 * half - size, 1), dim, 2, halves);
+        x = ls_mul(halves[0], halves[1]);
+        size = half;
+    }
+    return x;
+}
+
+ls_tensor *ls_prod(ls_tensor *x, const ls_dims_opts *opts) {
+    ls__reduced reduced;
+    if (!ls__read_dims("prod", x, opts, &reduced)) {
         return NULL;
     }
-    ls_scope scope = ls_scope_begin();
-    /* The sum of 16-bit values may overflow where their mean does not. */
-    ls_tensor *total = ls_sum(ls_cast(x, ls__dtype_wide(x->dtype)), opts);
-    return ls_scope_end_keeping(scope, ls_cast(ls_scale(total, 1 / shapes.terms), x->dtype));
+    ls__op op = ls__op_begin("prod");
+    ls_tensor *product = ls_cast(x, ls__sum_type(x->dtype));
+    for (int d = 0; d < reduced.input.ndim; d++) {
+        product = reduced.is_named[d] ? multiply_along(product, d) : product;
+    }
+    product = ls_reshape(product == x ? ls_clone(x) : product, reduced.result);
+    return ls__op_end(op, ls_cast(product, result_type(x)));
+}
+
+ls_tensor *ls_any(ls_tensor *x, const ls_dims_opts *opts) {
+    ls__reduced reduced;
+    if (!ls__read_dims("any", x, opts, &reduced)) {
+        return NULL;
+    }
+    ls__op op = ls__op_begin("any");
+    return ls__op_end(op, ls_cast(ls_sum(ls_cast(x, LS_BOOL), opts), LS_BOOL));
+}
+
+ls_tensor *ls_all(ls_tensor *x, const ls_dims_opts *opts) {
+    ls__reduced reduced;
+    if (!ls__read_dims("all", x, opts, &reduced)) {
+        return NULL;
+    }
+    ls__op op = ls__op_begin("all");
+    return ls__op_end(op, ls_logical_not(ls_sum(ls_logical_not(x), opts)));
 }

@@ -1,6 +1,5 @@
-#include <inttypes.h>
-
-#include "ops/op.h"
+/* Views that show all the elements in another shape or order. */
+#include "ops/common.h"
 
 /* ---- reshape ---- */
 
@@ -57,16 +56,66 @@ static void reshape_backward(ls__node *node, ls_tensor *const *grads, ls_tensor 
 
 ls_tensor *ls_reshape(ls_tensor *x, ls_shape shape) {
     static const ls__node_type type = {.name = "reshape", .backward = reshape_backward};
-    if (!ls__check_inputs(type.name, 1, (ls__inputs){{x}}) || !infer_size(x, &shape)) {
+    if (!ls__check_one(type.name, x) || !infer_size(x, &shape)) {
         return NULL;
     }
-    ls_scope scope = ls_scope_begin();
+    ls__op op = ls__op_begin(type.name);
     ls__layout layout = ls__row_major(shape, x->layout.offset);
     bool is_view = ls__is_contiguous(x) || restride(&x->layout, &layout);
     ls_tensor *out =
         is_view ? ls__view(x, layout) : ls__view(ls__packed(x), ls__row_major(shape, 0));
     ls__record(&type, out, (ls__inputs){{x}});
-    return ls_scope_end_keeping(scope, out);
+    return ls__op_end(op, out);
+}
+
+ls_tensor *ls_flatten(ls_tensor *x, int first, int last) {
+    if (!ls__check_dim("flatten", x, &first) || !ls__resolve_dim("flatten", x, &last)) {
+        return NULL;
+    }
+    if (first > last) {
+        ls_error_set(LS_ERR_ARGUMENT, "flatten: dimension %d comes after dimension %d", first, last);
+        return NULL;
+    }
+    const ls_shape *from = &x->layout.shape;
+    ls_shape shape = *from;
+    shape.ndim = first;
+    shape.dims[shape.ndim++] = ls__size_between(from, first, last + 1);
+    for (int d = last + 1; d < from->ndim; d++) {
+        shape.dims[shape.ndim++] = from->dims[d];
+    }
+    return ls_reshape(x, shape);
+}
+
+ls_tensor *ls_squeeze(ls_tensor *x, int dim) {
+    if (!ls__check_dim("squeeze", x, &dim)) {
+        return NULL;
+    }
+    const ls_shape *from = &x->layout.shape;
+    ls_shape shape = LS_SCALAR;
+    for (int d = 0; d < from->ndim; d++) {
+        if (d != dim || from->dims[d] != 1) {
+            shape.dims[shape.ndim++] = from->dims[d];
+        }
+    }
+    return ls_reshape(x, shape);
+}
+
+ls_tensor *ls_unsqueeze(ls_tensor *x, int dim) {
+    if (!ls__check_one("unsqueeze", x)) {
+        return NULL;
+    }
+    const ls_shape *from = &x->layout.shape;
+    ls_shape shape = {.ndim = from->ndim + 1};
+    if (shape.ndim > LS_MAX_DIMS || dim < -shape.ndim || dim >= shape.ndim) {
+        ls_error_set(LS_ERR_ARGUMENT, "unsqueeze: %s cannot gain a dimension %d",
+                     ls__tensor_phrase(x).text, dim);
+        return NULL;
+    }
+    dim += dim < 0 ? shape.ndim : 0;
+    for (int d = 0; d < shape.ndim; d++) {
+        shape.dims[d] = d == dim ? 1 : from->dims[d - (d > dim)];
+    }
+    return ls_reshape(x, shape);
 }
 
 /* ---- permute and transpose ---- */
@@ -77,7 +126,7 @@ static void permute_backward(ls__node *node, ls_tensor *const *grads, ls_tensor 
 
 ls_tensor *ls_permute(ls_tensor *x, ls_shape order) {
     static const ls__node_type type = {"permute", permute_backward, .state_size = sizeof(ls_shape)};
-    if (!ls__check_inputs(type.name, 1, (ls__inputs){{x}})) {
+    if (!ls__check_one(type.name, x)) {
         return NULL;
     }
     int ndim = x->layout.shape.ndim;
@@ -100,18 +149,17 @@ ls_tensor *ls_permute(ls_tensor *x, ls_shape order) {
                      ls__shape_phrase(&order).text, ls__tensor_phrase(x).text);
         return NULL;
     }
-    ls_scope scope = ls_scope_begin();
+    ls__op op = ls__op_begin(type.name);
     ls_tensor *out = ls__view(x, layout);
     ls__node *node = ls__record(&type, out, (ls__inputs){{x}});
     if (node != NULL) {
         *(ls_shape *)node->state = inverse;
     }
-    return ls_scope_end_keeping(scope, out);
+    return ls__op_end(op, out);
 }
 
 ls_tensor *ls_transpose(ls_tensor *x, int dim_a, int dim_b) {
-    if (!ls__check_inputs("transpose", 1, (ls__inputs){{x}}) ||
-        !ls__resolve_dim("transpose", x, &dim_a) || !ls__resolve_dim("transpose", x, &dim_b)) {
+    if (!ls__check_dim("transpose", x, &dim_a) || !ls__resolve_dim("transpose", x, &dim_b)) {
         return NULL;
     }
     ls_shape order = {.ndim = x->layout.shape.ndim};
@@ -127,7 +175,16 @@ ls_tensor *ls_transpose(ls_tensor *x, int dim_a, int dim_b) {
 
 ls_tensor *ls_expand(ls_tensor *x, ls_shape shape) {
     static const ls__node_type type = {.name = "expand", .backward = ls__pass_gradient_on};
-    if (!ls__check_inputs(type.name, 1, (ls__inputs){{x}}) || !ls__shape_check(type.name, &shape)) {
+    if (!ls__check_one(type.name, x)) {
+        return NULL;
+    }
+    const ls_shape *from = &x->layout.shape;
+    for (int back = 1; back <= from->ndim && back <= shape.ndim && shape.ndim <= LS_MAX_DIMS; back++) {
+        if (shape.dims[shape.ndim - back] == -1) {
+            shape.dims[shape.ndim - back] = from->dims[from->ndim - back];
+        }
+    }
+    if (!ls__shape_check(type.name, &shape)) {
         return NULL;
     }
     if (!ls__shape_expands_to(&x->layout.shape, &shape)) {
@@ -135,109 +192,8 @@ ls_tensor *ls_expand(ls_tensor *x, ls_shape shape) {
                      ls__tensor_phrase(x).text, ls__shape_phrase(&shape).text);
         return NULL;
     }
-    ls_scope scope = ls_scope_begin();
+    ls__op op = ls__op_begin(type.name);
     ls_tensor *out = ls__view(x, ls__broadcast_layout(&x->layout, &shape));
     ls__record(&type, out, (ls__inputs){{x}});
-    return ls_scope_end_keeping(scope, out);
-}
-
-/* ---- narrow and chunk ---- */
-
-typedef struct slice {
-    int dim;
-    int64_t start;
-    int64_t length;
-} slice;
-
-static ls_tensor *view_slice(const ls_tensor *x, slice part) {
-    if (x == NULL) {
-        return NULL;
-    }
-    ls__layout layout = x->layout;
-    layout.shape.dims[part.dim] = part.length;
-    if (ls__shape_numel(&layout.shape) > 0) {
-        layout.offset += part.start * layout.strides[part.dim];
-    }
-    return ls__view(x, layout);
-}
-
-static void narrow_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {
-    input_grads[0] =
-        ls__fill(ls__empty_beside(grads[0], grads[0]->dtype, ls__input_shape(node, 0)), 0);
-    ls__copy(view_slice(input_grads[0], *(const slice *)node->state), grads[0]);
-}
-
-ls_tensor *ls_narrow(ls_tensor *x, int dim, int64_t start, int64_t length) {
-    static const ls__node_type type = {"narrow", narrow_backward, .state_size = sizeof(slice)};
-    if (!ls__check_inputs(type.name, 1, (ls__inputs){{x}}) ||
-        !ls__resolve_dim(type.name, x, &dim)) {
-        return NULL;
-    }
-    if (start < 0 || length < 0 || length > x->layout.shape.dims[dim] - start) {
-        ls_error_set(LS_ERR_ARGUMENT,
-                     "narrow: %" PRId64 " positions from %" PRId64 " do not fit dimension %d of %s",
-                     length, start, dim, ls__tensor_phrase(x).text);
-        return NULL;
-    }
-    ls_scope scope = ls_scope_begin();
-    slice part = {dim, start, length};
-    ls_tensor *out = view_slice(x, part);
-    ls__node *node = ls__record(&type, out, (ls__inputs){{x}});
-    if (node != NULL) {
-        *(slice *)node->state = part;
-    }
-    return ls_scope_end_keeping(scope, out);
-}
-
-/* One node for all the parts, so that their gradients are each copied once into one tensor. */
-static void chunk_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {
-    slice part = *(const slice *)node->state;
-    const ls_tensor *any = NULL;
-    for (int i = 0; any == NULL; i++) {
-        any = grads[i];
-    }
-    input_grads[0] = ls__empty_beside(any, any->dtype, ls__input_shape(node, 0));
-    for (int i = 0; i < node->output_count; i++) {
-        part.start = i * part.length;
-        if (grads[i] == NULL) {
-            ls__fill(view_slice(input_grads[0], part), 0);
-        } else {
-            ls__copy(view_slice(input_grads[0], part), grads[i]);
-        }
-    }
-}
-
-static bool can_chunk(ls_tensor *x, int *dim, int count) {
-    if (ls__check_inputs("chunk", 1, (ls__inputs){{x}}) && ls__resolve_dim("chunk", x, dim) &&
-        x->layout.shape.dims[*dim] % count != 0) {
-        ls_error_set(LS_ERR_ARGUMENT, "chunk: dimension %d of %s does not divide into %d parts",
-                     *dim, ls__tensor_phrase(x).text, count);
-    }
-    return ls_ok();
-}
-
-ls_status ls_chunk(ls_tensor *x, int dim, int count, ls_tensor **parts) {
-    static const ls__node_type type = {"chunk", chunk_backward, .state_size = sizeof(slice)};
-    if (parts == NULL || !ls__option_in_range(type.name, "the count", count, 1, 65536)) {
-        return ls_error_set(LS_ERR_ARGUMENT, "chunk: parts is NULL");
-    }
-    if (can_chunk(x, &dim, count)) {
-        int64_t length = x->layout.shape.dims[dim] / count;
-        bool is_recorded = ls__is_recording() && ls_requires_grad(x);
-        ls__node *node = is_recorded ? ls__node_new(&type, 1, count) : NULL;
-        for (int i = 0; i < count; i++) {
-            parts[i] = view_slice(x, (slice){dim, i * length, length});
-            if (node != NULL && parts[i] != NULL) {
-                ls__node_set_output(node, i, parts[i]);
-            }
-        }
-        if (node != NULL) {
-            ls__node_set_input(node, 0, x);
-            *(slice *)node->state = (slice){dim, 0, length};
-        }
-    }
-    for (int i = 0; i < count && !ls_ok(); i++) {
-        parts[i] = NULL;
-    }
-    return ls_error_code();
+    return ls__op_end(op, out);
 }

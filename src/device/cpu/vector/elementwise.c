@@ -11,7 +11,7 @@ LANES_KERNEL(sub, x.a - x.b)
 LANES_KERNEL(mul, (x.a * x.b))
 LANES_KERNEL(div, x.a / x.b)
 LANES_KERNEL(scale, (x.a * x.scalar))
-LANES_KERNEL(shift, x.a + x.scalar)
+LANES_KERNEL(add_scalar, x.a + x.scalar)
 LANES_KERNEL(maximum, vec_max_or_nan(x.a, x.b))
 LANES_KERNEL(minimum, -vec_max_or_nan(-x.a, -x.b))
 LANES_KERNEL(neg, -x.a)
@@ -22,15 +22,15 @@ LANES_KERNEL(sign, sign_of(x.a))
 enum { LESS = 1, EQUAL = 2, GREATER = 4, UNORDERED = 8 };
 
 /* A plain loop, which the compiler vectorises with the narrowing to bytes. */
-static void compare_span(const ls__span *span) {
-    const int holds_for = *(const int *)span->context;
-    for (int64_t done = 0; done < span->count; done += PIECE) {
-        int64_t count = ls__min(PIECE, span->count - done);
+static void compare_stretch(const ls__stretch *stretch) {
+    const int holds_for = *(const int *)stretch->context;
+    for (int64_t done = 0; done < stretch->count; done += PIECE) {
+        int64_t count = ls__min(PIECE, stretch->count - done);
         float copies[2][PIECE];
-        const float *a = piece_of(span->a, span->a_step, done, count, copies[0]);
-        const float *b = piece_of(span->b, span->b_step, done, count, copies[1]);
-        const int64_t step = span->out_step;
-        uint8_t *out = (uint8_t *)span->out + done * step;
+        const float *a = piece_of(stretch->a, stretch->a_step, done, count, copies[0]);
+        const float *b = piece_of(stretch->b, stretch->b_step, done, count, copies[1]);
+        const int64_t step = stretch->out_step;
+        uint8_t *out = (uint8_t *)stretch->out + done * step;
         for (int64_t i = 0; i < count; i++) {
             int outcome = (a[i] < b[i]) * LESS | (a[i] == b[i]) * EQUAL | (a[i] > b[i]) * GREATER;
             out[i * step] = ((outcome == 0 ? UNORDERED : outcome) & holds_for) != 0;
@@ -39,24 +39,24 @@ static void compare_span(const ls__span *span) {
 }
 
 static void eq_kernel(const ls__map_args *args) {
-    ls__for_spans(args, compare_span, &(int){EQUAL});
+    ls__for_stretches(args, compare_stretch, &(int){EQUAL});
 }
 
 static void ne_kernel(const ls__map_args *args) {
-    ls__for_spans(args, compare_span, &(int){LESS | GREATER | UNORDERED});
+    ls__for_stretches(args, compare_stretch, &(int){LESS | GREATER | UNORDERED});
 }
 
 static void lt_kernel(const ls__map_args *args) {
-    ls__for_spans(args, compare_span, &(int){LESS});
+    ls__for_stretches(args, compare_stretch, &(int){LESS});
 }
 
 static void le_kernel(const ls__map_args *args) {
-    ls__for_spans(args, compare_span, &(int){LESS | EQUAL});
+    ls__for_stretches(args, compare_stretch, &(int){LESS | EQUAL});
 }
 
 /* Both values are loaded whatever the flag says, so that the loop has no branch and vectorises. */
-static void copy_where_span(const ls__span *span) {
-    const ls__span s = *span;
+static void copy_where_stretch(const ls__stretch *stretch) {
+    const ls__stretch s = *stretch;
     for (int64_t done = 0; done < s.count; done += PIECE) {
         int64_t count = ls__min(PIECE, s.count - done);
         float copy[PIECE];
@@ -72,7 +72,7 @@ static void copy_where_span(const ls__span *span) {
 }
 
 static void copy_where_kernel(const ls__map_args *args) {
-    ls__for_spans(args, copy_where_span, NULL);
+    ls__for_stretches(args, copy_where_stretch, NULL);
 }
 
 void FOR_ISA(ls__vector_elementwise)(ls__kernels *table) {
@@ -82,7 +82,7 @@ void FOR_ISA(ls__vector_elementwise)(ls__kernels *table) {
     table->mul = mul_kernel;
     table->div = div_kernel;
     table->scale = scale_kernel;
-    table->shift = shift_kernel;
+    table->add_scalar = add_scalar_kernel;
     table->maximum = maximum_kernel;
     table->minimum = minimum_kernel;
     table->neg = neg_kernel;

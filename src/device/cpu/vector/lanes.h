@@ -2,7 +2,7 @@
 #ifndef LS_DEVICE_CPU_VECTOR_LANES_H
 #define LS_DEVICE_CPU_VECTOR_LANES_H
 
-#include "device/cpu/spans.h"
+#include "device/cpu/stretches.h"
 #include "device/cpu/vector/vector.h"
 
 typedef struct lanes {
@@ -32,19 +32,19 @@ static inline const float *piece_of(const void *operand, int64_t step, int64_t f
 
 typedef void (*piece_fn)(float *out, const float *a, const float *b, int64_t count, float scalar);
 
-/* Cuts a span into contiguous pieces for the function that its context points to. */
-static inline void for_pieces(const ls__span *span) {
-    piece_fn work = *(const piece_fn *)span->context;
-    for (int64_t done = 0; done < span->count; done += PIECE) {
-        int64_t count = ls__min(PIECE, span->count - done);
+/* Cuts a stretch into contiguous pieces for the function that its context points to. */
+static inline void for_pieces(const ls__stretch *stretch) {
+    piece_fn work = *(const piece_fn *)stretch->context;
+    for (int64_t done = 0; done < stretch->count; done += PIECE) {
+        int64_t count = ls__min(PIECE, stretch->count - done);
         float copies[3][PIECE];
-        const float *a = piece_of(span->a, span->a_step, done, count, copies[0]);
-        const float *b = piece_of(span->b, span->b_step, done, count, copies[1]);
-        float *out = (float *)span->out + done * span->out_step;
-        float *results = span->out_step == 1 ? out : copies[2];
-        work(results, a, b, count, (float)span->args->scalar);
+        const float *a = piece_of(stretch->a, stretch->a_step, done, count, copies[0]);
+        const float *b = piece_of(stretch->b, stretch->b_step, done, count, copies[1]);
+        float *out = (float *)stretch->out + done * stretch->out_step;
+        float *results = stretch->out_step == 1 ? out : copies[2];
+        work(results, a, b, count, (float)stretch->args->scalar);
         for (int64_t i = 0; results != out && i < count; i++) {
-            out[i * span->out_step] = results[i];
+            out[i * stretch->out_step] = results[i];
         }
     }
 }
@@ -52,11 +52,11 @@ static inline void for_pieces(const ls__span *span) {
 static inline void map_pieces(const ls__map_args *args, piece_fn work) {
     bool is_one_run = args->shape.ndim == 1 && args->out.strides[0] == 1 &&
                       args->a.strides[0] == 1 && args->b.strides[0] == 1;
-    /* For a few elements, finding the spans would cost more than the arithmetic. */
+    /* For a few elements, finding the stretches would cost more than the arithmetic. */
     if (is_one_run && args->shape.dims[0] <= PIECE) {
         work(args->out.data, args->a.data, args->b.data, args->shape.dims[0], (float)args->scalar);
     } else {
-        ls__for_spans(args, for_pieces, &work);
+        ls__for_stretches(args, for_pieces, &work);
     }
 }
 

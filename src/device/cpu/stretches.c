@@ -1,13 +1,13 @@
-#include "device/cpu/spans.h"
+#include "device/cpu/stretches.h"
 
 #include "base/shape.h"
 #include "device/cpu/threads.h"
 
-typedef struct span_job {
+typedef struct stretch_job {
     const ls__map_args *args;
-    ls__span_fn work;
+    ls__stretch_fn work;
     const void *context;
-} span_job;
+} stretch_job;
 
 static void *element_at(const ls__operand *operand, const int64_t *index, int ndim) {
     int64_t offset = 0;
@@ -18,7 +18,7 @@ static void *element_at(const ls__operand *operand, const int64_t *index, int nd
 }
 
 static void walk(const void *context, ls__range range) {
-    const span_job *job = context;
+    const stretch_job *job = context;
     const ls__map_args *args = job->args;
     const int64_t *dims = args->shape.dims;
     int ndim = args->shape.ndim;
@@ -31,7 +31,7 @@ static void walk(const void *context, ls__range range) {
         rest /= dims[d];
     }
     for (int64_t done = range.begin; done < range.end;) {
-        ls__span span = {
+        ls__stretch stretch = {
             .args = args,
             .context = job->context,
             .count = ls__min(dims[last] - index[last], range.end - done),
@@ -42,9 +42,9 @@ static void walk(const void *context, ls__range range) {
             .a_step = args->a.strides[last],
             .b_step = args->b.strides[last],
         };
-        job->work(&span);
-        done += span.count;
-        index[last] += span.count;
+        job->work(&stretch);
+        done += stretch.count;
+        index[last] += stretch.count;
         for (int d = last; d > 0 && index[d] == dims[d]; d--) {
             index[d] = 0;
             index[d - 1]++;
@@ -52,16 +52,16 @@ static void walk(const void *context, ls__range range) {
     }
 }
 
-void ls__for_spans(const ls__map_args *args, ls__span_fn work, const void *context) {
+void ls__for_stretches(const ls__map_args *args, ls__stretch_fn work, const void *context) {
     int64_t count = ls__shape_numel(&args->shape);
     if (count > 0) {
-        ls__parallel_for(count, 1, walk, &(span_job){args, work, context});
+        ls__parallel_for(count, 1, walk, &(stretch_job){args, work, context});
     }
 }
 
-void ls__for_spans_in_order(const ls__map_args *args, ls__span_fn work) {
+void ls__for_stretches_in_order(const ls__map_args *args, ls__stretch_fn work) {
     int64_t count = ls__shape_numel(&args->shape);
     if (count > 0) {
-        walk(&(span_job){args, work, NULL}, (ls__range){0, count, 0});
+        walk(&(stretch_job){args, work, NULL}, (ls__range){0, count, 0});
     }
 }
