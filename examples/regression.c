@@ -12,7 +12,7 @@ int main(void) {
         ls_scope scope = ls_scope_begin(); /* owns the step's tensors */
         ls_tensor *x = ls_uniform(LS_FLOAT32, LS_SHAPE(32, 2), -1, 1);
         ls_tensor *y = ls_mul(ls_narrow(x, 1, 0, 1), ls_narrow(x, 1, 1, 1));
-        ls_tensor *loss = ls_mse_loss(ls_forward(net, x), y);
+        ls_tensor *loss = ls_mse_loss(ls_forward(net, x), y, NULL);
         ls_backward(loss, LS_OPTS(ls_backward_opts, .count = 32)); /* averages over the ranks */
         ls_optim_step(optim);
         ls_optim_zero_grad(optim);

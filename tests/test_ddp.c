@@ -37,7 +37,7 @@ static ls_tensor *samples_of(int rank, int64_t count) {
 }
 
 static ls_tensor *loss_on(ls_module *model, ls_tensor *x) {
-    return ls_mse_loss(ls_forward(model, x), ls_scale(x, -1));
+    return ls_mse_loss(ls_forward(model, x), ls_scale(x, -1), NULL);
 }
 
 /* A model with the gradient of the mean loss over all the ranks' samples. */

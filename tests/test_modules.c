@@ -88,7 +88,7 @@ static void evaluation_turns_dropout_off(void **state) {
     ls_module *dropout = ls_nn_dropout(0.5);
     ls_module *net = ls_nn_sequential(1, &dropout);
     ls_tensor *x = ls_full(LS_FLOAT32, LS_SHAPE(64), 1);
-    expect_near(ls_item(ls_mse_loss(ls_forward(net, x), x)), 1, 0);
+    expect_near(ls_item(ls_mse_loss(ls_forward(net, x), x, NULL)), 1, 0);
     ls_module_set_training(net, false);
     expect_close(ls_forward(net, x), x, 0);
 }

@@ -30,8 +30,8 @@ static void sums_over_chosen_dimensions(void **state) {
     (void)state;
     ls_tensor *x = ls_cast(shaped(LS_SHAPE(2, 3, 2), ls_arange(12)), LS_FLOAT32);
     expect_values(ls_sum(x, NULL), 66);
-    expect_values(ls_sum(x, LS_OPTS(ls_sum_opts, .dims = LS_SHAPE(0, -1))), 14, 22, 30);
-    ls_tensor *kept = ls_mean(x, LS_OPTS(ls_sum_opts, .dims = LS_SHAPE(1), .keepdim = true));
+    expect_values(ls_sum(x, LS_OPTS(ls_dims_opts, .dims = LS_SHAPE(0, -1))), 14, 22, 30);
+    ls_tensor *kept = ls_mean(x, LS_OPTS(ls_dims_opts, .dims = LS_SHAPE(1), .keepdim = true));
     expect_close(kept, shaped(LS_SHAPE(2, 1, 2), VALUES(2, 3, 8, 9)), 1e-6);
     expect_values(ls_mean(ls_full(LS_FLOAT16, LS_SHAPE(4), 60000), NULL), 60000);
 }
@@ -71,9 +71,9 @@ static void losses_are_means_over_what_counts(void **state) {
     ls_tensor *logits = shaped(LS_SHAPE(3, 2), VALUES(0, log(3), NAN, NAN, 5, 5));
     ls_tensor *targets = ls_cast(VALUES(1, -100, 0), LS_INT64);
     expect_values(ls_cross_entropy(logits, targets, NULL), (log(4.0 / 3) + log(2)) / 2);
-    expect_values(ls_mse_loss(VALUES(1, 2), VALUES(2, 5)), 5);
+    expect_values(ls_mse_loss(VALUES(1, 2), VALUES(2, 5), NULL), 5);
     ls_tensor *outlier = ls_cast(VALUES(256, 0), LS_FLOAT16);
-    expect_values(ls_mse_loss(outlier, ls_zeros(LS_FLOAT16, LS_SHAPE(2))), 32768);
+    expect_values(ls_mse_loss(outlier, ls_zeros(LS_FLOAT16, LS_SHAPE(2)), NULL), 32768);
 }
 
 static void loss_of_nothing_is_zero_with_zero_gradient(void **state) {
@@ -104,8 +104,8 @@ static void dropout_masks_follow_the_sample_and_change_with_the_step(void **stat
     ls_tensor *batch = ls_normal(LS_FLOAT32, LS_SHAPE(5, 3, 7, 3), 0, 1);
     ls_tensor *whole = drop_twice(batch, 4, 0);
     expect_close(drop_twice(ls_narrow(batch, 0, 3, 2), 4, 3), ls_narrow(whole, 0, 3, 2), 0);
-    assert_true(ls_item(ls_mse_loss(drop_twice(batch, 5, 0), whole)) > 0.1);
-    assert_true(ls_item(ls_mse_loss(ls_dropout(batch, 0.5), ls_dropout(batch, 0.5))) > 0.1);
+    assert_true(ls_item(ls_mse_loss(drop_twice(batch, 5, 0), whole, NULL)) > 0.1);
+    assert_true(ls_item(ls_mse_loss(ls_dropout(batch, 0.5), ls_dropout(batch, 0.5), NULL)) > 0.1);
 }
 
 static void wrong_shapes_are_refused_with_the_op_and_the_shapes(void **state) {
@@ -131,7 +131,7 @@ static void wrong_shapes_are_refused_with_the_op_and_the_shapes(void **state) {
     ls_chunk(x, 1, 2, parts);
     expect_error(LS_ERR_ARGUMENT, "does not divide into 2");
     assert_null(parts[1]);
-    ls_sum(x, LS_OPTS(ls_sum_opts, .dims = LS_SHAPE(1, -1)));
+    ls_sum(x, LS_OPTS(ls_dims_opts, .dims = LS_SHAPE(1, -1)));
     expect_error(LS_ERR_ARGUMENT, "not distinct");
     ls_layer_norm(x, zeros(LS_SHAPE(3)), zeros(LS_SHAPE(2)), 1e-5);
     expect_error(LS_ERR_ARGUMENT, "layer_norm: needs");
@@ -141,7 +141,7 @@ static void wrong_shapes_are_refused_with_the_op_and_the_shapes(void **state) {
     expect_error(LS_ERR_ARGUMENT, "not [2, 3] and [3]");
     ls_cross_entropy(zeros(LS_SCALAR), ls_arange(1), NULL);
     expect_error(LS_ERR_ARGUMENT, "not [] and [1]");
-    ls_mse_loss(zeros(LS_SHAPE(3, 1)), zeros(LS_SHAPE(3)));
+    ls_mse_loss(zeros(LS_SHAPE(3, 1)), zeros(LS_SHAPE(3)), NULL);
     expect_error(LS_ERR_ARGUMENT, "the target is [3]");
 }
 

@@ -58,18 +58,55 @@ ls_module *ls_module_child(ls_module *module, const char *path);
 typedef struct ls_layer_opts {
     size_t size;
     ls_dtype dtype;
-    bool bias;       /* of a linear layer */
+    bool bias;
     double init_std; /* if above 0, weights are normal with this deviation, and biases are 0 */
     double eps;      /* of a norm */
+    bool affine;     /* a norm has a weight, and a bias if `bias` says so */
+    double momentum; /* of a batch norm */
 } ls_layer_opts;
-#define ls_layer_opts_defaults .dtype = LS_FLOAT32, .bias = true, .init_std = 0, .eps = 1e-5
+#define ls_layer_opts_defaults                                                                     \
+    .dtype = LS_FLOAT32, .bias = true, .init_std = 0, .eps = 1e-5, .affine = true, .momentum = 0.1
 
+/* Each of these runs the op of its name on its own "weight" and "bias". */
 ls_module *ls_nn_linear(int64_t inputs, int64_t outputs, const ls_layer_opts *opts);
 ls_module *ls_nn_embedding(int64_t count, int64_t width, const ls_layer_opts *opts);
 ls_module *ls_nn_layer_norm(int64_t width, const ls_layer_opts *opts);
-ls_module *ls_nn_dropout(double probability);
+ls_module *ls_nn_rms_norm(int64_t width, const ls_layer_opts *opts);
+ls_module *ls_nn_group_norm(int64_t groups, int64_t channels, const ls_layer_opts *opts);
+ls_module *ls_nn_conv1d(int64_t inputs, int64_t outputs, int64_t window, const ls_conv_opts *conv,
+                        const ls_layer_opts *opts);
+ls_module *ls_nn_conv2d(int64_t inputs, int64_t outputs, ls_shape window, const ls_conv_opts *conv,
+                        const ls_layer_opts *opts);
+ls_module *ls_nn_conv_transpose2d(int64_t inputs, int64_t outputs, ls_shape window,
+                                  const ls_conv_opts *conv, const ls_layer_opts *opts);
+
+/* For [N, C, ...] with any number of dimensions. Training updates its buffers "running_mean",
+ * "running_var" and "num_batches_tracked", and evaluation normalises by the first two. */
+ls_module *ls_nn_batch_norm(int64_t channels, const ls_layer_opts *opts);
+
+/* Self-attention over [B, T, width], with "in_proj_weight", "in_proj_bias" and the child
+ * "out_proj". It keeps the options, mask included, and drops weights only in training. */
+ls_module *ls_nn_multihead_attention(int64_t width, int64_t heads,
+                                     const ls_attention_opts *attention, const ls_layer_opts *opts);
+
+/* ---- Layers with no parameters. Each runs the op of its name. ---- */
+
+ls_module *ls_nn_max_pool2d(ls_shape window, const ls_pool_opts *opts);
+ls_module *ls_nn_avg_pool2d(ls_shape window, const ls_pool_opts *opts);
+ls_module *ls_nn_adaptive_avg_pool2d(ls_shape output_size);
+ls_module *ls_nn_flatten(int first, int last);
+ls_module *ls_nn_dropout(double probability); /* only in training */
 ls_module *ls_nn_relu(void);
+ls_module *ls_nn_leaky_relu(double negative_slope);
+ls_module *ls_nn_elu(double alpha);
+ls_module *ls_nn_sigmoid(void);
+ls_module *ls_nn_tanh(void);
+ls_module *ls_nn_softplus(void);
+ls_module *ls_nn_silu(void);
+ls_module *ls_nn_gelu(void);
 ls_module *ls_nn_gelu_tanh(void);
+ls_module *ls_nn_softmax(int dim);
+ls_module *ls_nn_log_softmax(int dim);
 
 /* Runs its children in turn. The given ones are named "0", "1" and so on; more may be added. */
 ls_module *ls_nn_sequential(size_t count, ls_module *const *children);

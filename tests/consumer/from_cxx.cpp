@@ -2,7 +2,7 @@
 #include <lockstep/lockstep.h>
 
 int main() {
-    ls_sum_opts opts = LS_DEFAULTS(ls_sum_opts);
+    ls_dims_opts opts = LS_DEFAULTS(ls_dims_opts);
     opts.dims = LS_SHAPE(0, 1);
     ls_tensor *total = ls_sum(ls_full(LS_FLOAT32, LS_SHAPE(2, 3), 1), &opts);
     ls_train_opts train = LS_DEFAULTS(ls_train_opts);

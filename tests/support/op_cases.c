@@ -83,7 +83,7 @@ static ls_tensor *sum_all(ls_tensor *const *x) {
 }
 
 static ls_tensor *sum_outer(ls_tensor *const *x) {
-    return ls_sum(x[0], LS_OPTS(ls_sum_opts, .dims = LS_SHAPE(0, -1), .keepdim = true));
+    return ls_sum(x[0], LS_OPTS(ls_dims_opts, .dims = LS_SHAPE(0, -1), .keepdim = true));
 }
 
 static ls_tensor *mean_all(ls_tensor *const *x) {
@@ -91,7 +91,7 @@ static ls_tensor *mean_all(ls_tensor *const *x) {
 }
 
 static ls_tensor *mean_middle(ls_tensor *const *x) {
-    return ls_mean(x[0], LS_OPTS(ls_sum_opts, .dims = LS_SHAPE(1)));
+    return ls_mean(x[0], LS_OPTS(ls_dims_opts, .dims = LS_SHAPE(1)));
 }
 
 static ls_tensor *matmul(ls_tensor *const *x) {
@@ -138,7 +138,7 @@ static ls_tensor *cross_entropy(ls_tensor *const *x) {
 }
 
 static ls_tensor *mse(ls_tensor *const *x) {
-    return ls_mse_loss(x[0], x[1]);
+    return ls_mse_loss(x[0], x[1], NULL);
 }
 
 /* Sizes are mostly odd, so that they end inside a vector. The large ones get several threads. */

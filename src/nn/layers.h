@@ -1,0 +1,24 @@
+/* What the built-in layers share. */
+#ifndef LS_NN_LAYERS_H
+#define LS_NN_LAYERS_H
+
+#include "base/error.h"
+#include "base/options.h"
+#include "base/shape.h"
+#include "nn/module.h"
+
+bool ls__read_layer_opts(const char *op, ls_layer_opts *opts, const ls_layer_opts *given);
+bool ls__check_layer_size(const char *op, const char *name, int64_t size);
+
+/* A module with a copy of `state`. */
+ls_module *ls__layer_new(const char *type, ls_forward_fn forward, const void *state, size_t bytes);
+
+/* Initial values are uniform within 1 / sqrt of the weight's size past its first dimension, unless
+ * the options say otherwise. */
+void ls__add_weight_and_bias(ls_module *layer, ls_shape weight, int64_t outputs,
+                             const ls_layer_opts *opts);
+
+/* One of the layer's own tensors, or NULL with no error. */
+ls_tensor *ls__optional_tensor(const ls_module *layer, const char *name);
+
+#endif
