@@ -115,7 +115,7 @@ static void wrong_shapes_are_refused_with_the_op_and_the_shapes(void **state) {
     ls_add(x, zeros(LS_SHAPE(4)));
     expect_error(LS_ERR_ARGUMENT, "add: shapes [2, 3] and [4] do not broadcast");
     ls_matmul(x, x);
-    expect_error(LS_ERR_ARGUMENT, "matmul: needs [..., K] and [K, N], not [2, 3] and [2, 3]");
+    expect_error(LS_ERR_ARGUMENT, "matmul: needs [..., M, K] and [..., K, N], not [2, 3] and [2, 3]");
     ls_linear(x, x, zeros(LS_SHAPE(3)));
     expect_error(LS_ERR_ARGUMENT, "linear: a bias of [3]");
     ls_reshape(x, LS_SHAPE(4, -1));
@@ -128,7 +128,7 @@ static void wrong_shapes_are_refused_with_the_op_and_the_shapes(void **state) {
     expect_error(LS_ERR_ARGUMENT, "does not broadcast to [3]");
     ls_narrow(x, 1, 2, INT64_MAX);
     expect_error(LS_ERR_ARGUMENT, "do not fit");
-    ls_chunk(x, 1, 2, parts);
+    ls_chunk(zeros(LS_SHAPE(1)), 0, 2, parts);
     expect_error(LS_ERR_ARGUMENT, "does not divide into 2");
     assert_null(parts[1]);
     ls_sum(x, LS_OPTS(ls_dims_opts, .dims = LS_SHAPE(1, -1)));
@@ -138,9 +138,9 @@ static void wrong_shapes_are_refused_with_the_op_and_the_shapes(void **state) {
     ls_attention(x, x, x, NULL);
     expect_error(LS_ERR_ARGUMENT, "attention: needs");
     ls_cross_entropy(x, ls_arange(3), NULL);
-    expect_error(LS_ERR_ARGUMENT, "not [2, 3] and [3]");
+    expect_error(LS_ERR_ARGUMENT, "not float32 [2, 3] and int64 [3]");
     ls_cross_entropy(zeros(LS_SCALAR), ls_arange(1), NULL);
-    expect_error(LS_ERR_ARGUMENT, "not [] and [1]");
+    expect_error(LS_ERR_ARGUMENT, "not float32 [] and int64 [1]");
     ls_mse_loss(zeros(LS_SHAPE(3, 1)), zeros(LS_SHAPE(3)), NULL);
     expect_error(LS_ERR_ARGUMENT, "the target is [3]");
 }

@@ -63,9 +63,12 @@ typedef struct ls_layer_opts {
     double eps;      /* of a norm */
     bool affine;     /* a norm has a weight, and a bias if `bias` says so */
     double momentum; /* of a batch norm */
+    int64_t padding_index; /* of an embedding: a row that starts as zeros and gets no gradient */
+    bool sparse;           /* of an embedding, as in ls_embedding_opts */
 } ls_layer_opts;
 #define ls_layer_opts_defaults                                                                     \
-    .dtype = LS_FLOAT32, .bias = true, .init_std = 0, .eps = 1e-5, .affine = true, .momentum = 0.1
+    .dtype = LS_FLOAT32, .bias = true, .init_std = 0, .eps = 1e-5, .affine = true,                 \
+    .momentum = 0.1, .padding_index = (-1), .sparse = false
 
 /* Each of these runs the op of its name on its own "weight" and "bias". */
 ls_module *ls_nn_linear(int64_t inputs, int64_t outputs, const ls_layer_opts *opts);

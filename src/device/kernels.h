@@ -158,8 +158,8 @@ typedef struct ls__attention_args {
     int64_t keys; /* at least 1 */
     int64_t width;
     double scale;
-    bool causal;   /* query i sees keys 0 to i */
-    ls__mask mask; /* over [batch, heads, queries, keys] */
+    bool causal;    /* query i sees keys 0 to i */
+    ls__mask mask;  /* over [batch, heads, queries, keys] */
     ls__heads bias; /* of that shape too; its data may be NULL */
     ls__heads q;
     ls__heads k;
@@ -175,7 +175,8 @@ typedef struct ls__attention_args {
 } ls__attention_args;
 
 /* Forward writes losses and log_sums. Backward reads log_sums and writes logits_grad, which is
- * that of the sum of the losses, each times its loss_grad / divisor. Ignored rows give 0 in both. */
+ * that of the sum of the losses, each times its loss_grad / divisor. Ignored rows give 0 in both.
+ */
 typedef struct ls__cross_entropy_args {
     ls_dtype dtype;
     int64_t rows;
@@ -299,9 +300,9 @@ typedef struct ls__kernels {
     ls__map_kernel scatter_add; /* out, moved, += a */
 
     /* For floating types. Those with no comment are libm's function of a. */
-    ls__map_kernel div;   /* a / b */
-    ls__map_kernel pow;   /* a to the power b */
-    ls__map_kernel scale; /* a * scalar */
+    ls__map_kernel div;        /* a / b */
+    ls__map_kernel pow;        /* a to the power b */
+    ls__map_kernel scale;      /* a * scalar */
     ls__map_kernel add_scalar; /* a + scalar */
     ls__map_kernel floor;
     ls__map_kernel ceil;
@@ -320,7 +321,8 @@ typedef struct ls__kernels {
     ls__map_kernel atan;
     ls__map_kernel erf;
 
-    /* Activations of a. Each backward gives b times the slope, where a is the input unless noted. */
+    /* Activations of a. Each backward gives b times the slope, where a is the input unless noted.
+     */
     ls__map_kernel relu;
     ls__map_kernel relu_backward; /* a may be the output */
     ls__map_kernel leaky_relu;    /* scalar is the slope below 0 */

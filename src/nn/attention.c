@@ -32,7 +32,8 @@ static ls_tensor *multihead_forward(ls_module *self, ls_tensor *x) { /* [B, T, C
     ls_attention_opts opts = state->opts;
     opts.dropout = ls_module_is_training(self) ? opts.dropout : 0;
     ls_tensor *mixed = ls_attention(qkv[0], qkv[1], qkv[2], &opts);
-    return ls_forward(ls_module_child(self, "out_proj"), ls_reshape(ls_transpose(mixed, 1, 2), shape));
+    return ls_forward(ls_module_child(self, "out_proj"),
+                      ls_reshape(ls_transpose(mixed, 1, 2), shape));
 }
 
 static void add_projections(ls_module *module, int64_t width, const ls_layer_opts *opts) {
@@ -52,13 +53,16 @@ static void add_projections(ls_module *module, int64_t width, const ls_layer_opt
 }
 
 ls_module *ls_nn_multihead_attention(int64_t width, int64_t heads,
-                                     const ls_attention_opts *attention, const ls_layer_opts *given) {
+                                     const ls_attention_opts *attention,
+                                     const ls_layer_opts *given) {
     const char *type = "multihead_attention";
     multihead state = {heads, LS_DEFAULTS(ls_attention_opts)};
     ls_layer_opts opts;
-    if (!ls__read_layer_opts(type, &opts, given) || !ls__options_read(type, &state.opts, attention) ||
+    if (!ls__read_layer_opts(type, &opts, given) ||
+        !ls__options_read(type, &state.opts, attention) ||
         !ls__option_below(type, "dropout", state.opts.dropout, 0, 1) ||
-        !ls__check_layer_size(type, "width", width) || !ls__check_layer_size(type, "heads", heads)) {
+        !ls__check_layer_size(type, "width", width) ||
+        !ls__check_layer_size(type, "heads", heads)) {
         return NULL;
     }
     if (width % heads != 0) {
@@ -67,9 +71,10 @@ ls_module *ls_nn_multihead_attention(int64_t width, int64_t heads,
                      width, heads);
     }
     ls_scope scope = ls_scope_begin();
-    ls_module *module = ls_module_new(type, multihead_forward,
-                                      LS_OPTS(ls_module_opts, .state = &state, .state_size = sizeof state,
-                                              .finalize_state = release_mask));
+    ls_module *module =
+        ls_module_new(type, multihead_forward,
+                      LS_OPTS(ls_module_opts, .state = &state, .state_size = sizeof state,
+                              .finalize_state = release_mask));
     if (module != NULL) {
         ls_retain(state.opts.mask);
         add_projections(module, width, &opts);

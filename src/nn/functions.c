@@ -50,7 +50,8 @@ ls_module *ls_nn_gelu_tanh(void) {
 }
 
 ls_module *ls_nn_leaky_relu(double negative_slope) {
-    return calling("leaky_relu", call_forward, (call){.with_number = ls_leaky_relu, .number = negative_slope});
+    return calling("leaky_relu", call_forward,
+                   (call){.with_number = ls_leaky_relu, .number = negative_slope});
 }
 
 ls_module *ls_nn_elu(double alpha) {

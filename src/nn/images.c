@@ -24,7 +24,8 @@ static bool check_channels(const char *type, int64_t inputs, int64_t outputs, in
         ls__check_layer_size(type, "groups", groups) &&
         (inputs % groups != 0 || outputs % groups != 0)) {
         ls_error_set(LS_ERR_ARGUMENT,
-                     "%s: %" PRId64 " inputs and %" PRId64 " outputs do not make %" PRId64 " groups",
+                     "%s: %" PRId64 " inputs and %" PRId64 " outputs do not make %" PRId64
+                     " groups",
                      type, inputs, outputs, groups);
     }
     return ls_ok();
@@ -38,13 +39,15 @@ static ls_module *conv_new(const char *type, conv_fn run, int64_t inputs, int64_
     ls__sweep sweeps[2];
     if (!ls__read_layer_opts(type, &opts, layer) || !ls__options_read(type, &state.opts, given) ||
         !ls__read_pair(type, "the window", window, 1, sizes) ||
-        !ls__read_sweeps(type, state.opts.stride, state.opts.padding, state.opts.dilation, sweeps) ||
+        !ls__read_sweeps(type, state.opts.stride, state.opts.padding, state.opts.dilation,
+                         sweeps) ||
         !check_channels(type, inputs, outputs, state.opts.groups)) {
         return NULL;
     }
     bool is_transposed = run == ls_conv_transpose2d;
-    ls_shape weight = LS_SHAPE(is_transposed ? inputs : outputs,
-                               (is_transposed ? outputs : inputs) / state.opts.groups, sizes[0], sizes[1]);
+    ls_shape weight =
+        LS_SHAPE(is_transposed ? inputs : outputs,
+                 (is_transposed ? outputs : inputs) / state.opts.groups, sizes[0], sizes[1]);
     weight.ndim -= run == ls_conv1d;
     ls_scope scope = ls_scope_begin();
     ls_module *module = ls__layer_new(type, conv_forward, &state, sizeof state);

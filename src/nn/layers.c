@@ -17,7 +17,8 @@ bool ls__check_layer_size(const char *op, const char *name, int64_t size) {
 }
 
 ls_module *ls__layer_new(const char *type, ls_forward_fn forward, const void *state, size_t bytes) {
-    return ls_module_new(type, forward, LS_OPTS(ls_module_opts, .state = state, .state_size = bytes));
+    return ls_module_new(type, forward,
+                         LS_OPTS(ls_module_opts, .state = state, .state_size = bytes));
 }
 
 void ls__add_weight_and_bias(ls_module *layer, ls_shape weight, int64_t outputs,
@@ -66,21 +67,28 @@ ls_module *ls_nn_linear(int64_t inputs, int64_t outputs, const ls_layer_opts *gi
 }
 
 static ls_tensor *embedding_forward(ls_module *self, ls_tensor *ids) {
-    return ls_embedding(ids, ls_module_tensor(self, "weight"), NULL);
+    return ls_embedding(ids, ls_module_tensor(self, "weight"), ls_module_state(self));
 }
 
 ls_module *ls_nn_embedding(int64_t count, int64_t width, const ls_layer_opts *given) {
     ls_layer_opts opts;
     if (!ls__read_layer_opts("nn_embedding", &opts, given) ||
         !ls__check_layer_size("nn_embedding", "count", count) ||
-        !ls__check_layer_size("nn_embedding", "width", width)) {
+        !ls__check_layer_size("nn_embedding", "width", width) ||
+        !ls__option_in_range("nn_embedding", "padding_index", (double)opts.padding_index, -1,
+                             (double)count - 1)) {
         return NULL;
     }
     ls_scope scope = ls_scope_begin();
-    ls_module *module = ls_module_new("embedding", embedding_forward, NULL);
+    const ls_embedding_opts *lookup =
+        LS_OPTS(ls_embedding_opts, .padding_index = opts.padding_index, .sparse = opts.sparse);
+    ls_module *module = ls__layer_new("embedding", embedding_forward, lookup, sizeof *lookup);
     double std = opts.init_std > 0 ? opts.init_std : 1;
-    ls_module_add_parameter(module, "weight",
-                            ls_normal(opts.dtype, LS_SHAPE(count, width), 0, std));
+    ls_tensor *table = ls_normal(opts.dtype, LS_SHAPE(count, width), 0, std);
+    if (opts.padding_index >= 0) {
+        ls_fill(ls_select(table, 0, opts.padding_index), 0);
+    }
+    ls_module_add_parameter(module, "weight", table);
     return ls_scope_end_keeping(scope, module);
 }
 

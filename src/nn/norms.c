@@ -22,8 +22,8 @@ static const norm *state_for(ls_module *self, const ls_tensor *x, int dim) {
     const norm *state = ls_module_state(self);
     if (ls_tensor_size(x, dim) != state->width) {
         ls_shape shape = ls_tensor_shape(x);
-        ls_error_set(LS_ERR_ARGUMENT, "%s: dimension %d of %s should have size %" PRId64, self->type,
-                     dim, ls__shape_phrase(&shape).text, state->width);
+        ls_error_set(LS_ERR_ARGUMENT, "%s: dimension %d of %s should have size %" PRId64,
+                     self->type, dim, ls__shape_phrase(&shape).text, state->width);
     }
     return state;
 }
@@ -86,10 +86,11 @@ ls_module *ls_nn_group_norm(int64_t groups, int64_t channels, const ls_layer_opt
 static ls_tensor *batch_norm_forward(ls_module *self, ls_tensor *x) {
     const norm *state = state_for(self, x, 1);
     bool training = ls_module_is_training(self);
-    ls_tensor *out = ls_batch_norm(x, ls_module_tensor(self, "running_mean"),
-                                   ls_module_tensor(self, "running_var"), weight_of(self), bias_of(self),
-                                   LS_OPTS(ls_batch_norm_opts, .training = training,
-                                           .momentum = state->momentum, .eps = state->eps));
+    ls_tensor *out =
+        ls_batch_norm(x, ls_module_tensor(self, "running_mean"),
+                      ls_module_tensor(self, "running_var"), weight_of(self), bias_of(self),
+                      LS_OPTS(ls_batch_norm_opts, .training = training, .momentum = state->momentum,
+                              .eps = state->eps));
     if (training && !ls_is_recomputing()) {
         ls_tensor *batches = ls_module_tensor(self, "num_batches_tracked");
         ls_copy_into(batches, ls_add_scalar(batches, 1));

@@ -13,7 +13,8 @@ static ls_tensor *relu_chain(ls__chain at) {
 
 /* The output is positive where the input is, and the next layer keeps it anyway. */
 ls_tensor *ls_relu(ls_tensor *x) {
-    static const ls__unary unary = {LS__UNARY(relu), LS__KEEPS_Y, relu_chain, LS__KERNEL(relu_backward)};
+    static const ls__unary unary = {LS__UNARY(relu), LS__KEEPS_Y, relu_chain,
+                                    LS__KERNEL(relu_backward)};
     return ls__apply_unary(&unary, x, 0);
 }
 
@@ -22,7 +23,8 @@ static ls_tensor *leaky_relu_chain(ls__chain at) {
 }
 
 ls_tensor *ls_leaky_relu(ls_tensor *x, double negative_slope) {
-    static const ls__unary unary = {LS__UNARY(leaky_relu), LS__KEEPS_X, leaky_relu_chain, LS__KERNEL(leaky_relu_backward)};
+    static const ls__unary unary = {LS__UNARY(leaky_relu), LS__KEEPS_X, leaky_relu_chain,
+                                    LS__KERNEL(leaky_relu_backward)};
     return ls__apply_unary(&unary, x, negative_slope);
 }
 
@@ -42,7 +44,8 @@ static ls_tensor *sigmoid_chain(ls__chain at) {
 }
 
 ls_tensor *ls_sigmoid(ls_tensor *x) {
-    static const ls__unary unary = {LS__UNARY(sigmoid), LS__KEEPS_Y, sigmoid_chain, LS__KERNEL(sigmoid_backward)};
+    static const ls__unary unary = {LS__UNARY(sigmoid), LS__KEEPS_Y, sigmoid_chain,
+                                    LS__KERNEL(sigmoid_backward)};
     return ls__apply_unary(&unary, x, 0);
 }
 
@@ -51,7 +54,8 @@ static ls_tensor *tanh_chain(ls__chain at) {
 }
 
 ls_tensor *ls_tanh(ls_tensor *x) {
-    static const ls__unary unary = {LS__UNARY(tanh), LS__KEEPS_Y, tanh_chain, LS__KERNEL(tanh_backward)};
+    static const ls__unary unary = {LS__UNARY(tanh), LS__KEEPS_Y, tanh_chain,
+                                    LS__KERNEL(tanh_backward)};
     return ls__apply_unary(&unary, x, 0);
 }
 
@@ -80,7 +84,8 @@ static ls_tensor *silu_chain(ls__chain at) {
 }
 
 ls_tensor *ls_silu(ls_tensor *x) {
-    static const ls__unary unary = {LS__UNARY(silu), LS__KEEPS_X, silu_chain, LS__KERNEL(silu_backward)};
+    static const ls__unary unary = {LS__UNARY(silu), LS__KEEPS_X, silu_chain,
+                                    LS__KERNEL(silu_backward)};
     return ls__apply_unary(&unary, x, 0);
 }
 
@@ -92,7 +97,8 @@ static ls_tensor *gelu_chain(ls__chain at) {
 }
 
 ls_tensor *ls_gelu(ls_tensor *x) {
-    static const ls__unary unary = {LS__UNARY(gelu), LS__KEEPS_X, gelu_chain, LS__KERNEL(gelu_backward)};
+    static const ls__unary unary = {LS__UNARY(gelu), LS__KEEPS_X, gelu_chain,
+                                    LS__KERNEL(gelu_backward)};
     return ls__apply_unary(&unary, x, 0);
 }
 
@@ -109,6 +115,7 @@ static ls_tensor *gelu_tanh_chain(ls__chain at) {
 }
 
 ls_tensor *ls_gelu_tanh(ls_tensor *x) {
-    static const ls__unary unary = {LS__UNARY(gelu_tanh), LS__KEEPS_X, gelu_tanh_chain, LS__KERNEL(gelu_tanh_backward)};
+    static const ls__unary unary = {LS__UNARY(gelu_tanh), LS__KEEPS_X, gelu_tanh_chain,
+                                    LS__KERNEL(gelu_tanh_backward)};
     return ls__apply_unary(&unary, x, 0);
 }

@@ -77,7 +77,8 @@ static ls_tensor *plain_weights(ls_tensor *q, ls_tensor *k, ls_tensor *bias, con
     }
     if (how->causal) {
         ls_shape square = LS_SHAPE(how->scores.dims[2], how->scores.dims[3]);
-        scores = ls_masked_fill(scores, ls_triu(ls__full_beside(q, LS_BOOL, square, 1), 1), -INFINITY);
+        scores =
+            ls_masked_fill(scores, ls_triu(ls__full_beside(q, LS_BOOL, square, 1), 1), -INFINITY);
     }
     ls_tensor *sees_nothing = ls__equals(ls_amax(ls_detach(scores), ls__along_rows()), -INFINITY);
     return ls_masked_fill(ls_softmax(ls_masked_fill(scores, sees_nothing, 0), -1), sees_nothing, 0);
@@ -223,5 +224,6 @@ ls_tensor *ls_attention(ls_tensor *q, ls_tensor *k, ls_tensor *v, const ls_atten
         *(settings *)node->state = how;
         ls__save_all(node, saved);
     }
-    return ls__op_end(op, width == ls__row_width(v) ? out : ls_narrow(out, -1, 0, ls__row_width(v)));
+    return ls__op_end(op,
+                      width == ls__row_width(v) ? out : ls_narrow(out, -1, 0, ls__row_width(v)));
 }

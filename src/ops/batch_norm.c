@@ -68,7 +68,8 @@ static ls_tensor *over_ranks(const ls_batch_norm_opts *opts, ls_tensor *sums, bo
     /* A copy, which the callback is free to reduce in place. */
     ls_tensor *total = opts->sum_over_ranks(ls_clone(sums), is_gradient, opts->user);
     if (ls__require("batch_norm", "the result of sum_over_ranks", total) &&
-        (total->dtype != LS_FLOAT64 || !ls__shape_equal(&total->layout.shape, &sums->layout.shape))) {
+        (total->dtype != LS_FLOAT64 ||
+         !ls__shape_equal(&total->layout.shape, &sums->layout.shape))) {
         ls_error_set(LS_ERR_ARGUMENT, "batch_norm: sum_over_ranks was given %s, and returned %s",
                      ls__tensor_phrase(sums).text, ls__tensor_phrase(total).text);
     }
@@ -206,7 +207,8 @@ ls_tensor *ls_batch_norm(ls_tensor *x, ls_tensor *running_mean, ls_tensor *runni
     int64_t channels = x->layout.shape.dims[1];
     if (!check_vector("the running mean", running_mean, channels) ||
         !check_vector("the running variance", running_var, channels) ||
-        !check_vector("the weight", weight, channels) || !check_vector("the bias", bias, channels) ||
+        !check_vector("the weight", weight, channels) ||
+        !check_vector("the bias", bias, channels) ||
         !check_running(running_mean, running_var, how.opts.training)) {
         return NULL;
     }

@@ -29,7 +29,8 @@ static ls_shape written_shape(const geometry *g) {
     }
 }
 
-static void run_kernel(const geometry *g, ls_tensor *const packed[OPERANDS], const ls_tensor *bias) {
+static void run_kernel(const geometry *g, ls_tensor *const packed[OPERANDS],
+                       const ls_tensor *bias) {
     ls__conv_args args = {
         .dtype = packed[IMAGE]->dtype,
         .batch = g->batch,

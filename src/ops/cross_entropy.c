@@ -154,7 +154,8 @@ static ls_tensor *composed_loss(const char *name, ls_tensor *log_p, ls_tensor *t
     if (ls__dtype_is_float(targets->dtype)) {
         return loss_of_probabilities(log_p, ls__widened(targets), weight, opts);
     }
-    ls_tensor *checked = ls__checked_ids(name, "target", targets, classes, opts->ignore_index, NULL);
+    ls_tensor *checked =
+        ls__checked_ids(name, "target", targets, classes, opts->ignore_index, NULL);
     return loss_of_labels(log_p, labels_of(checked, opts->ignore_index), weight, opts);
 }
 

@@ -29,7 +29,8 @@ static void share_among_ties(ls__node *node, ls_tensor *const *grads, ls_tensor 
 static ls_tensor *over_dims(const ls__node_type *type, extreme wanted, ls_tensor *x,
                             const ls_dims_opts *opts) {
     ls__reduced reduced;
-    if (!ls__read_dims(type->name, x, opts, &reduced) || !check_some(type->name, x, reduced.terms)) {
+    if (!ls__read_dims(type->name, x, opts, &reduced) ||
+        !check_some(type->name, x, reduced.terms)) {
         return NULL;
     }
     ls__op op = ls__op_begin(type->name);

@@ -8,7 +8,8 @@ static ls_tensor *neg_chain(ls__chain at) {
 }
 
 ls_tensor *ls_neg(ls_tensor *x) {
-    static const ls__unary unary = {LS__UNARY(neg), LS__KEEPS_NOTHING, neg_chain, .takes_integers = true};
+    static const ls__unary unary = {LS__UNARY(neg), LS__KEEPS_NOTHING, neg_chain,
+                                    .takes_integers = true};
     return ls__apply_unary(&unary, x, 0);
 }
 
@@ -26,7 +27,8 @@ static ls_tensor *flat_chain(ls__chain at) {
 }
 
 ls_tensor *ls_sign(ls_tensor *x) {
-    static const ls__unary unary = {LS__UNARY(sign), LS__KEEPS_NOTHING, flat_chain, .takes_integers = true};
+    static const ls__unary unary = {LS__UNARY(sign), LS__KEEPS_NOTHING, flat_chain,
+                                    .takes_integers = true};
     return ls__apply_unary(&unary, x, 0);
 }
 

@@ -247,7 +247,8 @@ ls_tensor *ls_index(ls_tensor *x, int count, ls_tensor *const *indices) {
     ls_tensor *flat = ls__full_beside(x, LS_INT64, LS_SCALAR, 0); /* in the indexed dimensions */
     for (int d = 0; d < count && ls__require("index", "an index", indices[d]); d++) {
         ls__check_broadcast("index", &shape, &indices[d]->layout.shape, &shape);
-        ls_tensor *checked = checked_index("index", from_the_start(indices[d], from->dims[d]), x, d);
+        ls_tensor *checked =
+            checked_index("index", from_the_start(indices[d], from->dims[d]), x, d);
         flat = ls_add(ls_scale(flat, (double)from->dims[d]), checked);
     }
     if (shape.ndim + from->ndim - count > LS_MAX_DIMS) {
@@ -279,7 +280,8 @@ ls_tensor *ls_masked_select(ls_tensor *x, ls_tensor *mask) {
     if (positions != NULL) {
         ls__kernels_for(flags)->find_set(ls__data(flags), size, ls__data(positions));
     }
-    return ls__op_end(op, ls__gather(ls_reshape(ls_expand(x, shape), LS_SHAPE(size)), 0, positions));
+    return ls__op_end(op,
+                      ls__gather(ls_reshape(ls_expand(x, shape), LS_SHAPE(size)), 0, positions));
 }
 
 ls_tensor *ls_one_hot(ls_tensor *ids, int64_t classes) {

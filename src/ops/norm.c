@@ -115,8 +115,9 @@ static bool check_trailing(const char *name, const ls_tensor *x, const ls_tensor
     }
     if (!fits) {
         ls_error_set(LS_ERR_ARGUMENT,
-                     "%s: needs a weight and bias with the same last dimensions of %s, not %s", name,
-                     ls__shape_phrase(shape).text, ls__shape_phrase(&given->layout.shape).text);
+                     "%s: needs a weight and bias with the same last dimensions of %s, not %s",
+                     name, ls__shape_phrase(shape).text,
+                     ls__shape_phrase(&given->layout.shape).text);
     }
     return fits;
 }

@@ -158,7 +158,8 @@ ls_tensor *ls_adaptive_avg_pool2d(ls_tensor *x, ls_shape output_size) {
     const char *name = "adaptive_avg_pool2d";
     pooling p = {.sweeps = {{.dilation = 1}, {.dilation = 1}}};
     int64_t sizes[2];
-    if (!read_image(name, x, &p) || !ls__read_pair(name, "the output size", output_size, 1, sizes)) {
+    if (!read_image(name, x, &p) ||
+        !ls__read_pair(name, "the output size", output_size, 1, sizes)) {
         return NULL;
     }
     p.sweeps[0].out = sizes[0];

@@ -3,7 +3,8 @@
 
 #include "ops/common.h"
 
-/* Cuts the dimensions in two at `cut`, and repeats what is behind the cut, which lengthens `dim`. */
+/* Cuts the dimensions in two at `cut`, and repeats what is behind the cut, which lengthens `dim`.
+ */
 static ls_tensor *repeat_behind(ls_tensor *x, int cut, int64_t count, int dim) {
     ls_shape shape = ls_tensor_shape(x);
     int64_t outer = ls__size_between(&shape, 0, cut);
@@ -22,8 +23,9 @@ static bool check_count(const char *name, int64_t count) {
 }
 
 ls_tensor *ls_repeat(ls_tensor *x, ls_shape counts) {
-    if (!ls__check_one("repeat", x) || !ls__option_in_range("repeat", "the number of counts",
-                                                            counts.ndim, x->layout.shape.ndim, LS_MAX_DIMS)) {
+    if (!ls__check_one("repeat", x) ||
+        !ls__option_in_range("repeat", "the number of counts", counts.ndim, x->layout.shape.ndim,
+                             LS_MAX_DIMS)) {
         return NULL;
     }
     ls__op op = ls__op_begin("repeat");

@@ -7,8 +7,8 @@ bool ls__read_dims(const char *op, ls_tensor *x, const ls_dims_opts *given, ls__
         return false;
     }
     const ls_shape *shape = &x->layout.shape;
-    *reduced = (ls__reduced){.input = *shape, .kept = *shape, .terms = 1,
-                             .keeping = {sizeof opts, opts.dims, true}};
+    *reduced = (ls__reduced){
+        .input = *shape, .kept = *shape, .terms = 1, .keeping = {sizeof opts, opts.dims, true}};
     for (int i = 0; i < opts.dims.ndim; i++) {
         int64_t dim = opts.dims.dims[i] + (opts.dims.dims[i] < 0 ? shape->ndim : 0);
         if (dim < 0 || dim >= shape->ndim || reduced->is_named[dim]) {

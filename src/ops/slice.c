@@ -59,7 +59,8 @@ static ls_tensor *place_slice(ls_tensor *x, slice part, ls_shape shape, double v
 }
 
 static void slice_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {
-    input_grads[0] = place_slice(grads[0], *(const slice *)node->state, ls__input_shape(node, 0), 0);
+    input_grads[0] =
+        place_slice(grads[0], *(const slice *)node->state, ls__input_shape(node, 0), 0);
 }
 
 static void pad_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {
@@ -104,8 +105,8 @@ ls_tensor *ls_slice(ls_tensor *x, int dim, int64_t start, int64_t stop, int64_t 
         return NULL;
     }
     if (step < 1) {
-        ls_error_set(LS_ERR_ARGUMENT, "slice: the step is %" PRId64 "; to go backwards, use ls_flip",
-                     step);
+        ls_error_set(LS_ERR_ARGUMENT,
+                     "slice: the step is %" PRId64 "; to go backwards, use ls_flip", step);
         return NULL;
     }
     int64_t first = bound_within(start, x->layout.shape.dims[dim]);
@@ -180,8 +181,9 @@ ls_status ls_split(ls_tensor *x, int dim, int count, const int64_t *sizes, ls_te
         left = sizes[i] < 0 ? -1 : left - sizes[i];
     }
     if (left != 0) {
-        return ls_error_set(LS_ERR_ARGUMENT, "split: the %d sizes do not make up dimension %d of %s",
-                            count, dim, ls__tensor_phrase(x).text);
+        return ls_error_set(LS_ERR_ARGUMENT,
+                            "split: the %d sizes do not make up dimension %d of %s", count, dim,
+                            ls__tensor_phrase(x).text);
     }
     return split(x, dim, count, sizes, 0, parts);
 }
@@ -231,8 +233,9 @@ static bool check_alike(const char *name, int count, ls_tensor *const *tensors, 
                 expected.dims[dim] = shape->dims[dim];
             }
             if (!ls__shape_equal(shape, &expected)) {
-                ls_error_set(LS_ERR_ARGUMENT, "%s: tensor %d is %s, which does not fit the first, %s",
-                             name, i, ls__shape_phrase(shape).text,
+                ls_error_set(LS_ERR_ARGUMENT,
+                             "%s: tensor %d is %s, which does not fit the first, %s", name, i,
+                             ls__shape_phrase(shape).text,
                              ls__shape_phrase(&tensors[0]->layout.shape).text);
             }
         }

@@ -16,7 +16,8 @@ static ls_tensor *sum_to(ls_tensor *x, const ls_shape *kept, const ls_shape *res
     ls__op op = ls__op_begin(type.name);
     ls_tensor *total = ls__packed_as(x, ls__sum_type(x->dtype));
     if (total != NULL) {
-        total = ls__packed_as(ls__fold_to(ls__kernels_for(total)->sum, total, kept), result_type(x));
+        total =
+            ls__packed_as(ls__fold_to(ls__kernels_for(total)->sum, total, kept), result_type(x));
     }
     if (total == x) {
         total = ls__copy(ls__empty_like(x), x);

@@ -73,7 +73,8 @@ ls_tensor *ls_flatten(ls_tensor *x, int first, int last) {
         return NULL;
     }
     if (first > last) {
-        ls_error_set(LS_ERR_ARGUMENT, "flatten: dimension %d comes after dimension %d", first, last);
+        ls_error_set(LS_ERR_ARGUMENT, "flatten: dimension %d comes after dimension %d", first,
+                     last);
         return NULL;
     }
     const ls_shape *from = &x->layout.shape;
@@ -179,7 +180,8 @@ ls_tensor *ls_expand(ls_tensor *x, ls_shape shape) {
         return NULL;
     }
     const ls_shape *from = &x->layout.shape;
-    for (int back = 1; back <= from->ndim && back <= shape.ndim && shape.ndim <= LS_MAX_DIMS; back++) {
+    for (int back = 1; back <= from->ndim && back <= shape.ndim && shape.ndim <= LS_MAX_DIMS;
+         back++) {
         if (shape.dims[shape.ndim - back] == -1) {
             shape.dims[shape.ndim - back] = from->dims[from->ndim - back];
         }

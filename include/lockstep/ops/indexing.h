@@ -1,5 +1,6 @@
 /* Reading and writing at computed positions. These ops take any type, and indices of any integer
- * type. An index out of range is an error that gives its value and position. None writes in place. */
+ * type. An index out of range is an error that gives its value and position. None writes in place.
+ */
 #ifndef LOCKSTEP_OPS_INDEXING_H
 #define LOCKSTEP_OPS_INDEXING_H
 

@@ -42,7 +42,9 @@ static void convolve(const ls__conv_args *args, int written) {
     int64_t counts[OPERANDS] = {args->batch * args->groups * args->inputs * args->y.in * args->x.in,
                                 channels * args->inputs * args->y.size * args->x.size,
                                 args->batch * channels * windows};
-    conv_job job = {args, {args->image, args->weight, args->result}, written,
+    conv_job job = {args,
+                    {args->image, args->weight, args->result},
+                    written,
                     ls__alloc((size_t)counts[written], sizeof(double))};
     if (job.sums == NULL) {
         return;

@@ -59,13 +59,15 @@ static void convert_stretch(const ls__stretch *stretch) {
             int64_t value = ls__load_integer(stretch->a, from, i * stretch->a_step);
             ls__store_integer(stretch->out, to, i * stretch->out_step, value);
         } else {
-            ls__store(stretch->out, to, i * stretch->out_step, ls__load(stretch->a, from, i * stretch->a_step));
+            ls__store(stretch->out, to, i * stretch->out_step,
+                      ls__load(stretch->a, from, i * stretch->a_step));
         }
     }
 }
 
 static void copy_kernel(const ls__map_args *args) {
-    ls__for_stretches(args, args->a.dtype == args->out.dtype ? move_stretch : convert_stretch, NULL);
+    ls__for_stretches(args, args->a.dtype == args->out.dtype ? move_stretch : convert_stretch,
+                      NULL);
 }
 
 static void copy_where_stretch(const ls__stretch *stretch) {

@@ -35,7 +35,8 @@ static void softmax_backward(const ls__softmax_args *args) {
         for (int64_t i = first; i < end; i++) {
             double g = ls__load(args->out_grad, args->dtype, i);
             double y = ls__load(args->out, args->dtype, i);
-            ls__store(args->x_grad, args->dtype, i, args->is_log ? g - exp(y) * sum : y * (g - sum));
+            ls__store(args->x_grad, args->dtype, i,
+                      args->is_log ? g - exp(y) * sum : y * (g - sum));
         }
     }
 }

@@ -67,7 +67,8 @@ static void find_extremes(const ls__fold_args *args, bool wants_largest) {
     for (int64_t fold = 0; fold < args->outer * args->inner; fold++) {
         int64_t best = 0;
         for (int64_t c = 1; c < args->count; c++) {
-            if (beats(args, wants_largest, term_index(args, fold, c), term_index(args, fold, best))) {
+            if (beats(args, wants_largest, term_index(args, fold, c),
+                      term_index(args, fold, best))) {
                 best = c;
             }
         }

@@ -1,7 +1,7 @@
 /* Fused attention. A thread takes one head of keys and values at a time, copies them into padded
- * panels, and goes through the queries that share them a block at a time. Only one block's scores ever exist, so
- * memory is linear in the length, and under a causal mask the keys beyond a block are never
- * touched. Backward recomputes the weights from the saved log-sums. */
+ * panels, and goes through the queries that share them a block at a time. Only one block's scores
+ * ever exist, so memory is linear in the length, and under a causal mask the keys beyond a block
+ * are never touched. Backward recomputes the weights from the saved log-sums. */
 #include "device/cpu/memory.h"
 #include "device/cpu/vector/rows.h"
 #include "device/cpu/vector/tiles.h"
@@ -181,7 +181,8 @@ static void forward_block(const workspace *w, const block *b) {
 }
 
 /* Visits the blocks of every head of the group that starts at the current one. */
-static void for_each_block(const workspace *start, void (*visit)(const workspace *, const block *)) {
+static void for_each_block(const workspace *start,
+                           void (*visit)(const workspace *, const block *)) {
     const ls__attention_args *args = start->args;
     for (workspace w = *start; w.head < start->head + args->group; w.head++) {
         for (int64_t first = 0; first < args->queries; first += BLOCK) {

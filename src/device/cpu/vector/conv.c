@@ -141,10 +141,9 @@ static bool band_result(const band *b) {
             b->result[output * plane + i] = bias;
         }
     }
-    return ls__blas_multiply(&(ls__product){args->outputs, windows, depth,
-                                            .a = {b->weight, depth, false},
-                                            .b = {b->columns, windows, false}, b->result, plane,
-                                            .accumulate = args->bias != NULL});
+    return ls__blas_multiply(&(ls__product){
+        args->outputs, windows, depth, .a = {b->weight, depth, false},
+        .b = {b->columns, windows, false}, b->result, plane, .accumulate = args->bias != NULL});
 }
 
 static bool band_image(const band *b) {
@@ -154,9 +153,9 @@ static bool band_image(const band *b) {
     if (b->first == 0) {
         row_zero(b->image, args->inputs * args->y.in * args->x.in);
     }
-    bool is_right = ls__blas_multiply(&(ls__product){
-        depth, windows, args->outputs, .a = {b->weight, depth, true},
-        .b = {b->result, args->y.out * args->x.out, false}, b->columns, windows});
+    bool is_right = ls__blas_multiply(
+        &(ls__product){depth, windows, args->outputs, .a = {b->weight, depth, true},
+                       .b = {b->result, args->y.out * args->x.out, false}, b->columns, windows});
     for_each_tap(b, fold_tap);
     return is_right;
 }

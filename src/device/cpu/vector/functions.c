@@ -39,8 +39,7 @@ typedef double vec_wide __attribute__((vector_size(VEC_LANES * sizeof(double))))
  * Taylor series of sin r or cos r. r is found in double precision, which suffices below 2^16. */
 static inline vec turned_sine(vec x, uint32_t quarter_turns) {
     static const float sine[] = {1, -1.0F / 6, 1.0F / 120, -1.0F / 5040, 1.0F / 362880};
-    static const float cosine[] = {1,           -0.5F,        1.0F / 24,
-                                   -1.0F / 720, 1.0F / 40320, -1.0F / 3628800};
+    static const float cosine[] = {1, -0.5F, 1.0F / 24, -1.0F / 720, 1.0F / 40320, -1.0F / 3628800};
     const vec rounder = vec_of(0x1.8p23F);
     vec rounded = vec_fma(x, vec_of((float)M_2_PI), rounder);
     vec_wide n = __builtin_convertvector(rounded - rounder, vec_wide);
@@ -60,7 +59,7 @@ static inline vec turned_sine(vec x, uint32_t quarter_turns) {
 /* atan x = pi / 4 + atan((x - 1) / (x + 1)) = pi / 2 - atan(1 / x), and one of these three
  * arguments is at most tan(pi / 8), where the Taylor series is quick. */
 static inline vec atan_lanes(vec x) {
-    static const float series[] = {1,         -1.0F / 3,  1.0F / 5,   -1.0F / 7, 1.0F / 9,
+    static const float series[] = {1,          -1.0F / 3, 1.0F / 5,   -1.0F / 7, 1.0F / 9,
                                    -1.0F / 11, 1.0F / 13, -1.0F / 15, 1.0F / 17};
     vec size = vec_abs(x);
     vec_int is_large = size > (float)(M_SQRT2 + 1);
@@ -73,8 +72,9 @@ static inline vec atan_lanes(vec x) {
 
 /* Near 0, 1 - erfc would lose every digit, so there it is the Taylor series. */
 static inline vec erf_lanes(vec x) {
-    static const float series[] = {1,           -1.0F / 3,    1.0F / 10,    -1.0F / 42,    1.0F / 216,
-                                   -1.0F / 1320, 1.0F / 9360, -1.0F / 75600, 1.0F / 685440, -1.0F / 6894720};
+    static const float series[] = {
+        1,           -1.0F / 3,     1.0F / 10,     -1.0F / 42,     1.0F / 216, -1.0F / 1320,
+        1.0F / 9360, -1.0F / 75600, 1.0F / 685440, -1.0F / 6894720};
     vec size = vec_abs(x);
     vec near = x * (float)M_2_SQRTPI * vec_series(x * x, series, 10);
     return vec_select(size < 1, near, vec_copysign(1 - vec_erfc_of_size(size), x));

@@ -16,7 +16,8 @@ static void gather_stretch(const ls__stretch *stretch) {
         return;
     }
     for (int64_t i = 0; i < stretch->count; i++) {
-        to[i * stretch->out_step] = from[i * stretch->a_step + indices[i * stretch->b_step] * stride];
+        to[i * stretch->out_step] =
+            from[i * stretch->a_step + indices[i * stretch->b_step] * stride];
     }
 }
 
@@ -34,7 +35,8 @@ static void scatter_add_stretch(const ls__stretch *stretch) {
         return;
     }
     for (int64_t i = 0; i < stretch->count; i++) {
-        to[i * stretch->out_step + indices[i * stretch->b_step] * stride] += from[i * stretch->a_step];
+        to[i * stretch->out_step + indices[i * stretch->b_step] * stride] +=
+            from[i * stretch->a_step];
     }
 }
 

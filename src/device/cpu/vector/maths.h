@@ -33,7 +33,8 @@ static inline vec vec_series(vec x, const float *factors, int count) {
     return sum;
 }
 
-/* e^x - 1, given e^x. Near 0 that difference would lose digits, so there it is the Taylor series. */
+/* e^x - 1, given e^x. Near 0 that difference would lose digits, so there it is the Taylor series.
+ */
 static inline vec vec_expm1_from(vec x, vec exp_x) {
     static const float series[] = {1,          1.0F / 2,   1.0F / 6,    1.0F / 24,
                                    1.0F / 120, 1.0F / 720, 1.0F / 5040, 1.0F / 40320};

@@ -43,7 +43,8 @@ static void max_row(const bundle *b, int64_t row, ls__window y) {
         vec_int where = (vec_int){0} + (int32_t)corner;
         for (int64_t i = 0; i < y.count; i++) {
             for (int64_t j = 0; j < x.count; j++) {
-                int64_t position = corner + i * args->y.dilation * args->x.in + j * args->x.dilation;
+                int64_t position =
+                    corner + i * args->y.dilation * args->x.in + j * args->x.dilation;
                 vec value = b->image[position];
                 vec_int wins = (value > best) | vec_isnan(value);
                 best = vec_select(wins, value, best);
