@@ -6,7 +6,7 @@ CMAKE_FLAGS ?=
 MAKEFLAGS += --no-print-directory
 
 CTEST = ctest --output-on-failure --no-tests=error --parallel $(JOBS)
-C_FILES = $(shell find include src cli examples tests -name '*.[ch]')
+C_FILES = $(shell find include src cli examples bench tests -name '*.[ch]')
 
 .PHONY: all demo test test-full install lint format clean
 .NOTPARALLEL:
