@@ -14,6 +14,10 @@ add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wformat=2 -W
 # Kernels ask for it by name.
 add_compile_options(-ffp-contract=off -fno-math-errno)
 
+# The library's calls to its own public functions are direct, and may be inlined. On small tensors
+# such calls are most of an op's time.
+add_compile_options(-fno-semantic-interposition -fno-plt)
+
 # Messages are cut to fit their buffers on purpose, and options leave fields at zero on purpose.
 add_compile_options($<$<C_COMPILER_ID:GNU>:-Wno-format-truncation> -Wno-missing-field-initializers)
 

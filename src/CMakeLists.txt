@@ -26,7 +26,8 @@ function(lockstep_libraries name alias)
   set_target_properties(${name} PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION 0 LINK_DEPENDS ${exports})
   # Never unloaded, since threads that end later still run its clean-up.
-  target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+  target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete
+                                      LINKER:-Bsymbolic-functions)
 endfunction()
 
 file(GLOB_RECURSE comm_sources CONFIGURE_DEPENDS base/*.c comm/*.c launch/*.c)

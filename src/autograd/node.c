@@ -16,7 +16,7 @@ static void finalize_node(void *object) {
         ls__free_saved(node);
     }
     for (int i = 0; i < node->input_count; i++) {
-        ls_release(node->inputs[i].node);
+        ls__release(node->inputs[i].node);
     }
     if (node->hooks != NULL) {
         ls__hooks_free(node);
@@ -64,7 +64,7 @@ ls__node *ls__node_new(const ls__node_type *type, int input_count, int output_co
 void ls__node_set_input(ls__node *node, int index, const ls_tensor *input) {
     ls__edge edge = ls__place_of(node->type->name, input);
     if (edge.node != NULL) {
-        node->inputs[index] = (ls__edge){ls_retain(edge.node), edge.output};
+        node->inputs[index] = (ls__edge){ls__retain(edge.node), edge.output};
         node->height = ls__max(node->height, edge.node->height + 1);
     }
 }

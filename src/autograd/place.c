@@ -39,7 +39,7 @@ ls_tensor *ls_detach(ls_tensor *tensor) {
 }
 
 void ls__place_at(ls_tensor *tensor, ls__edge place) {
-    tensor->node = ls_retain(place.node);
+    tensor->node = ls__retain(place.node);
     tensor->output = place.output;
     mark_current(tensor);
 }
@@ -51,7 +51,7 @@ void ls__note_view(ls_tensor *view, ls_tensor *viewed) {
         viewed->dtype != view->dtype) {
         view->is_stray_view = true;
     } else {
-        view->base = ls_retain(viewed->base != NULL ? viewed->base : viewed);
+        view->base = ls__retain(viewed->base != NULL ? viewed->base : viewed);
     }
     mark_current(view);
 }
@@ -68,7 +68,7 @@ static void move_to(ls_tensor *tensor, ls__node *node) {
     if (is_first && tensor->keeper != NULL) {
         ls__move_keeper(tensor, old);
     }
-    ls_release(is_first ? old.node : NULL);
+    ls__release(is_first ? old.node : NULL);
 }
 
 /* A leaf's history is only itself, which no write can falsify. */

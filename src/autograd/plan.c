@@ -187,7 +187,7 @@ bool ls__plan_build(ls__plan *plan) {
 static void free_tensors(ls_tensor **tensors, size_t count) {
     for (size_t i = 0; tensors != NULL && i < count; i++) {
         if (tensors[i] != NULL) {
-            ls_release(tensors[i]);
+            ls__release(tensors[i]);
         }
     }
     free(tensors);

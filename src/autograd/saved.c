@@ -23,7 +23,7 @@ static void finalize_parcel(void *object) {
     if (ended->packed != NULL) {
         ended->saver->type->release(ended->saver, ended->packed);
     }
-    ls_release(ended->saver);
+    ls__release(ended->saver);
 }
 
 static uint64_t identify(ls__storage *storage) {
@@ -37,7 +37,7 @@ static parcel *pack(ls__saver *saver, const ls_tensor *tensor, const ls__node *o
     if (made == NULL) {
         return NULL;
     }
-    made->saver = ls_retain(saver);
+    made->saver = ls__retain(saver);
     made->dtype = tensor->dtype;
     made->layout = tensor->layout;
     made->identity = identify(tensor->storage);
@@ -66,7 +66,7 @@ void ls__saved_fill(ls__saved *saved, const ls_tensor *tensor, const ls__node *o
 static void save_at(ls__node *node, int slot, const ls_tensor *tensor, ls__edge place) {
     node->has_saved = true;
     node->saved[slot].place = place;
-    ls_retain(place.node == node ? NULL : place.node);
+    ls__retain(place.node == node ? NULL : place.node);
     ls__saved_fill(&node->saved[slot], tensor, node);
 }
 
@@ -153,7 +153,7 @@ static ls_tensor *open_for_step(ls__step *step, int slot) {
         if (tensor != NULL && step->creates_graph && saved->place.node != NULL) {
             ls__place_at(tensor, saved->place);
         }
-        step->opened[slot] = ls_retain(tensor);
+        step->opened[slot] = ls__retain(tensor);
     }
     return step->opened == NULL ? NULL : step->opened[slot];
 }
@@ -183,8 +183,8 @@ void ls__saved_tensors(const ls__node *node, ls_tensor **tensors) {
 /* ---- Freeing them ---- */
 
 void ls__saved_clear(ls__saved *saved) {
-    ls_release(saved->tensor);
-    ls_release(saved->parcel);
+    ls__release(saved->tensor);
+    ls__release(saved->parcel);
     *saved = (ls__saved){0};
 }
 
@@ -192,7 +192,7 @@ void ls__free_saved(ls__node *node) {
     for (int slot = 0; slot < node->type->saved_count; slot++) {
         ls__saved *saved = &node->saved[slot];
         if (saved->tensor != NULL || saved->parcel != NULL || saved->place.node != NULL) {
-            ls_release(saved->place.node == node ? NULL : saved->place.node);
+            ls__release(saved->place.node == node ? NULL : saved->place.node);
             ls__saved_clear(saved);
         }
     }

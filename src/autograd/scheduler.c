@@ -51,7 +51,7 @@ static void deliver(ls__plan *plan, ready_queue *ready, const ls__task *done, ls
         ls_tensor *grad = grads[input];
         grads[input] = NULL;
         if (target == LS__NOWHERE) {
-            ls_release(grad);
+            ls__release(grad);
             continue;
         }
         ls__task *task = &plan->tasks[target];

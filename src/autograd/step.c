@@ -19,16 +19,16 @@ void ls__add_gradient(ls_tensor **sum, ls_tensor *term) {
     bool may_overwrite = !ls__is_recording();
     if (may_overwrite && ls__is_exclusive(earlier)) {
         ls__accumulate(earlier, term);
-        ls_release(term);
+        ls__release(term);
     } else if (may_overwrite && ls__is_exclusive(term)) {
         *sum = term;
         ls__accumulate(term, earlier);
-        ls_release(earlier);
+        ls__release(earlier);
     } else {
         ls_scope scope = ls_scope_begin();
         *sum = ls__scope_end_retaining(scope, ls__sum_of_gradients(earlier, term));
-        ls_release(earlier);
-        ls_release(term);
+        ls__release(earlier);
+        ls__release(term);
     }
 }
 
@@ -39,7 +39,7 @@ static void densify(const ls__node *node, ls_tensor **grads) {
         if (grad != NULL && grad->sparse_ids != NULL && node->type != &ls__leaf_type) {
             ls_scope scope = ls_scope_begin();
             grads[output] = ls__scope_end_retaining(scope, ls_to_dense(grad));
-            ls_release(grad);
+            ls__release(grad);
         }
     }
 }
@@ -65,7 +65,7 @@ static ls_tensor *conform(const ls__node *node, int input, ls_tensor *grad) {
 
 static void close_opened(ls__step *step) {
     for (int slot = 0; slot < step->node->type->saved_count; slot++) {
-        ls_release(step->opened[slot]);
+        ls__release(step->opened[slot]);
     }
     free(step->opened);
 }
@@ -81,7 +81,7 @@ static void differentiate(ls__step *step, ls__node *node, ls_tensor **output_gra
     bool is_ok = ls_ok();
     for (int input = 0; input < node->input_count; input++) {
         bool is_used = is_ok && input_grads[input] != NULL && step->targets[input] != LS__NOWHERE;
-        input_grads[input] = is_used ? ls_retain(conform(node, input, input_grads[input])) : NULL;
+        input_grads[input] = is_used ? ls__retain(conform(node, input, input_grads[input])) : NULL;
     }
     for (int absent = node->input_count; absent < LS__FEW_INPUTS; absent++) {
         input_grads[absent] = NULL;
@@ -151,7 +151,7 @@ void ls__run_task(ls__plan *plan, const ls__task *task, ls_tensor **input_grads)
     }
     for (int output = 0; plan->captured != NULL && output < node->output_count; output++) {
         size_t at = task->first_grad + (size_t)output;
-        plan->captured[at] = plan->is_wanted[at] ? ls_retain(grads[output]) : NULL;
+        plan->captured[at] = plan->is_wanted[at] ? ls__retain(grads[output]) : NULL;
     }
     if (task->runs && has_hooks) {
         ls__run_node_hooks(node, grads, NULL);
@@ -161,7 +161,7 @@ void ls__run_task(ls__plan *plan, const ls__task *task, ls_tensor **input_grads)
         run_node(plan, task, grads, input_grads);
     }
     for (int output = 0; output < node->output_count; output++) {
-        ls_release(grads[output]);
+        ls__release(grads[output]);
         grads[output] = NULL;
     }
     ls__span_end(span);

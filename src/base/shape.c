@@ -17,30 +17,9 @@ bool ls__shape_check(const char *op, const ls_shape *shape) {
                          ls__shape_phrase(shape).text);
             return false;
         }
-        if (size > LS__MAX_ELEMENTS / extent) {
+        if (__builtin_mul_overflow(extent, size, &extent) || extent > LS__MAX_ELEMENTS) {
             ls_error_set(LS_ERR_ARGUMENT, "%s: shape %s has more than 2^48 elements", op,
                          ls__shape_phrase(shape).text);
-            return false;
-        }
-        extent *= size;
-    }
-    return true;
-}
-
-int64_t ls__shape_numel(const ls_shape *shape) {
-    int64_t count = 1;
-    for (int d = 0; d < shape->ndim; d++) {
-        count *= shape->dims[d];
-    }
-    return count;
-}
-
-bool ls__shape_equal(const ls_shape *a, const ls_shape *b) {
-    if (a->ndim != b->ndim) {
-        return false;
-    }
-    for (int d = 0; d < a->ndim; d++) {
-        if (a->dims[d] != b->dims[d]) {
             return false;
         }
     }
@@ -52,6 +31,10 @@ static int64_t size_from_end(const ls_shape *shape, int back) {
 }
 
 bool ls__shape_broadcast(const ls_shape *a, const ls_shape *b, ls_shape *result) {
+    if (ls__shape_equal(a, b)) {
+        *result = *a;
+        return true;
+    }
     *result = (ls_shape){.ndim = a->ndim > b->ndim ? a->ndim : b->ndim};
     for (int back = 1; back <= result->ndim; back++) {
         int64_t size_a = size_from_end(a, back);

@@ -12,8 +12,25 @@
 /* False, with an error, for too many dimensions or elements, or a negative size. */
 bool ls__shape_check(const char *op, const ls_shape *shape);
 
-int64_t ls__shape_numel(const ls_shape *shape);
-bool ls__shape_equal(const ls_shape *a, const ls_shape *b);
+static inline int64_t ls__shape_numel(const ls_shape *shape) {
+    int64_t count = 1;
+    for (int d = 0; d < shape->ndim; d++) {
+        count *= shape->dims[d];
+    }
+    return count;
+}
+
+static inline bool ls__shape_equal(const ls_shape *a, const ls_shape *b) {
+    if (a->ndim != b->ndim) {
+        return false;
+    }
+    for (int d = 0; d < a->ndim; d++) {
+        if (a->dims[d] != b->dims[d]) {
+            return false;
+        }
+    }
+    return true;
+}
 
 /* Aligns the shapes at their last dimension and stretches sizes of 1. False if they disagree. */
 bool ls__shape_broadcast(const ls_shape *a, const ls_shape *b, ls_shape *result);

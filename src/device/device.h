@@ -12,6 +12,10 @@ struct ls_device {
     /* Uninitialised memory, aligned to 64 bytes and never NULL except on failure. */
     void *(*allocate)(size_t bytes);
     void (*deallocate)(void *data, size_t bytes);
+    /* Set only if the device can use any host memory. A tensor of a few bytes then keeps them
+     * beside its handle, and has them counted here, or with a negative number no longer. False,
+     * with an error, if the device cannot be used; they are counted all the same. */
+    bool (*count_inline)(int64_t bytes);
     void (*trim)(void);
     ls_memory_stats (*memory_stats)(void);
 

@@ -23,13 +23,7 @@ static int64_t stretched_stride(const ls_tensor *tensor, int ndim, int d) {
 static void describe(ls__map_args *args, const ls_tensor *const tensors[OPERANDS]) {
     ls__operand *operands[OPERANDS] = {&args->out, &args->a, &args->b};
     const ls_shape *shape = &tensors[0]->layout.shape;
-    for (int i = 0; i < OPERANDS; i++) {
-        operands[i]->data = ls__data(tensors[i]);
-        operands[i]->dtype = tensors[i]->dtype;
-        operands[i]->strides[0] = 1;
-    }
     int last = -1;
-    args->shape.ndim = 1;
     args->shape.dims[0] = 1;
     for (int d = 0; d < shape->ndim; d++) {
         int64_t size = shape->dims[d];
@@ -54,6 +48,12 @@ static void describe(ls__map_args *args, const ls_tensor *const tensors[OPERANDS
     }
 }
 
+static void start_operand(ls__operand *operand, const ls_tensor *tensor) {
+    operand->data = ls__data(tensor);
+    operand->dtype = tensor->dtype;
+    operand->strides[0] = 1;
+}
+
 ls_tensor *ls__map(ls__map_kernel kernel, ls_tensor *out, const ls_tensor *a, const ls_tensor *b,
                    double scalar) {
     if (out == NULL || !ls_ok()) {
@@ -61,13 +61,19 @@ ls_tensor *ls__map(ls__map_kernel kernel, ls_tensor *out, const ls_tensor *a, co
     }
     a = a == NULL ? out : a;
     b = b == NULL ? a : b;
-    if (a->sparse_ids != NULL || b->sparse_ids != NULL) {
-        ls__require_dense("an op", a->sparse_ids != NULL ? a : b);
-        return NULL;
-    }
     ls__map_args args; /* not zeroed, which would take longer than a small kernel does */
     args.scalar = scalar;
-    describe(&args, (const ls_tensor *const[OPERANDS]){out, a, b});
+    args.shape.ndim = 1;
+    args.shape.dims[0] = out->run;
+    start_operand(&args.out, out);
+    start_operand(&args.a, a);
+    start_operand(&args.b, b);
+    if (out->run == 0 || a->run != out->run || b->run != out->run) {
+        if (!ls__require_dense("an op", a) || !ls__require_dense("an op", b)) {
+            return NULL;
+        }
+        describe(&args, (const ls_tensor *const[OPERANDS]){out, a, b});
+    }
     kernel(&args);
     return out;
 }

@@ -57,7 +57,7 @@ static void free_block(thread_state *state, ls__object *block) {
     state->spare_bytes += bytes;
 }
 
-static ls__object *take_block(thread_state *state, size_t bytes) {
+static inline ls__object *take_block(thread_state *state, size_t bytes) {
     size_t size_class = (bytes + CLASS_BYTES - 1) / CLASS_BYTES;
     if (size_class >= CLASS_COUNT || MAX_SPARE_BYTES == 0) {
         return ls__alloc(1, bytes);
@@ -73,83 +73,85 @@ static ls__object *take_block(thread_state *state, size_t bytes) {
         memset(block, 0, bytes);
     }
     if (block != NULL) {
-        block->size_class = (int)size_class;
+        block->size_class = (short)size_class;
     }
     return block;
 }
 
 void *ls_retain(void *object) {
-    if (object != NULL) {
-        atomic_fetch_add_explicit(&((ls__object *)object)->references, 1, memory_order_relaxed);
+    return ls__retain(object);
+}
+
+static inline void finish_dying(thread_state *state, ls__object *object) {
+    if (object->finalize != NULL) {
+        object->finalize(object);
     }
-    return object;
+    if (object->offset != 0) {
+        object = (ls__object *)((char *)object - object->offset);
+        if (!ls__drop_is_last(object)) {
+            return;
+        }
+        object->finalize(object);
+    }
+    free_block(state, object);
 }
 
-bool ls__object_is_unique(const void *object) {
-    return atomic_load_explicit(&((const ls__object *)object)->references, memory_order_acquire) ==
-           1;
-}
-
-static void destroy(ls__object *object) {
-    thread_state *state = own_state();
-    object->next_dying = state->dying;
-    state->dying = object;
+static inline void destroy(thread_state *state, ls__object *object) {
     if (state->is_finalizing) {
+        object->next_dying = state->dying;
+        state->dying = object;
         return;
     }
     state->is_finalizing = true;
-    while (state->dying != NULL) {
-        ls__object *next = state->dying;
-        state->dying = next->next_dying;
-        if (next->finalize != NULL) {
-            next->finalize(next);
-        }
-        free_block(state, next);
+    while (object != NULL) {
+        finish_dying(state, object);
+        object = state->dying;
+        state->dying = object == NULL ? NULL : object->next_dying;
     }
     state->is_finalizing = false;
 }
 
-/* Nobody can race with the holder of the only reference, which spares the locked instruction. */
+void ls__destroy(ls__object *object) {
+    destroy(own_state(), object);
+}
+
 void ls_release(void *object) {
-    ls__object *header = object;
-    if (header != NULL &&
-        (ls__object_is_unique(header) ||
-         atomic_fetch_sub_explicit(&header->references, 1, memory_order_acq_rel) == 1)) {
-        destroy(header);
-    }
+    ls__release(object);
 }
 
 ls_scope ls_scope_begin(void) {
     return (ls_scope){this_thread.held_count};
 }
 
-void ls_scope_end(ls_scope scope) {
-    thread_state *state = own_state();
+static inline void end_scope(thread_state *state, ls_scope scope) {
     while (state->held_count > scope.mark) {
-        ls_release(state->held[--state->held_count]);
+        ls__object *object = state->held[--state->held_count];
+        if (ls__drop_is_last(object)) {
+            destroy(state, object);
+        }
     }
 }
 
-/* Usually the scope holds the object, and its reference can simply be taken. */
+void ls_scope_end(ls_scope scope) {
+    end_scope(own_state(), scope);
+}
+
 void *ls__scope_end_retaining(ls_scope scope, void *object) {
-    thread_state *state = own_state();
-    size_t at = scope.mark;
-    while (at < state->held_count && state->held[at] != object) {
-        at++;
-    }
-    if (at < state->held_count) {
-        state->held[at] = NULL;
-    } else {
-        ls_retain(object);
-    }
+    ls__retain(object);
     ls_scope_end(scope);
     return object;
 }
 
 void *ls_scope_end_keeping(ls_scope scope, void *object) {
+    thread_state *state = own_state();
+    /* An op makes its result first, and that can simply stay where it is. */
+    if (scope.mark < state->held_count && state->held[scope.mark] == object && ls_ok()) {
+        end_scope(state, (ls_scope){scope.mark + 1});
+        return object;
+    }
     ls__scope_end_retaining(scope, object);
     if (!ls_ok()) {
-        ls_release(object);
+        ls__release(object);
         return NULL;
     }
     return ls__scope_adopt(object);
@@ -188,10 +190,14 @@ static bool make_room(thread_state *state) {
     return held != NULL;
 }
 
+static inline bool has_room(thread_state *state) {
+    return state->held_count < state->held_capacity || make_room(state);
+}
+
 void *ls__scope_adopt(void *object) {
     thread_state *state = own_state();
-    if (object == NULL || (state->held_count == state->held_capacity && !make_room(state))) {
-        ls_release(object);
+    if (object == NULL || !has_room(state)) {
+        ls__release(object);
         return NULL;
     }
     state->held[state->held_count++] = object;
@@ -199,11 +205,10 @@ void *ls__scope_adopt(void *object) {
 }
 
 void *ls__scope_hold(void *object) {
-    return ls__scope_adopt(ls_retain(object));
+    return ls__scope_adopt(ls__retain(object));
 }
 
-void *ls__object_new_retained(size_t bytes, void (*finalize)(void *object)) {
-    ls__object *object = ls_ok() ? take_block(own_state(), bytes) : NULL;
+static ls__object *begin_life(ls__object *object, void (*finalize)(void *object)) {
     if (object != NULL) {
         atomic_init(&object->references, 1);
         object->finalize = finalize;
@@ -211,11 +216,27 @@ void *ls__object_new_retained(size_t bytes, void (*finalize)(void *object)) {
     return object;
 }
 
-/* The finalizer comes last, so that it never sees an object that its maker did not. */
+void *ls__object_new_retained(size_t bytes, void (*finalize)(void *object)) {
+    return ls_ok() ? begin_life(take_block(own_state(), bytes), finalize) : NULL;
+}
+
 void *ls__object_new(size_t bytes, void (*finalize)(void *object)) {
-    ls__object *object = ls__scope_adopt(ls__object_new_retained(bytes, NULL));
+    thread_state *state = own_state();
+    ls__object *object = ls_ok() && has_room(state) ? take_block(state, bytes) : NULL;
     if (object != NULL) {
-        object->finalize = finalize;
+        state->held[state->held_count++] = begin_life(object, finalize);
     }
     return object;
+}
+
+void *ls__object_new_pair(size_t bytes, void (*finalize)(void *object), size_t offset,
+                          void (*finalize_inner)(void *object)) {
+    thread_state *state = own_state();
+    ls__object *outer = ls_ok() && has_room(state) ? take_block(state, bytes) : NULL;
+    if (outer != NULL) {
+        ls__object *inner = begin_life((ls__object *)((char *)outer + offset), finalize_inner);
+        inner->offset = (short)offset;
+        state->held[state->held_count++] = inner;
+    }
+    return begin_life(outer, finalize);
 }

@@ -2,37 +2,58 @@
 
 #include <string.h>
 
-static void finalize_storage(void *object) {
+/* A new tensor is one block: its storage, its first handle and, if they are few, its elements. */
+typedef struct tensor_block {
+    ls__storage storage;
+    ls_tensor handle;
+    max_align_t elements[];
+} tensor_block;
+
+enum { MAX_INLINE_BYTES = 64 };
+
+static void free_elements(void *object) {
     ls__storage *storage = object;
-    if (storage->give_back != NULL) {
-        storage->give_back(storage->owner);
-    } else {
-        storage->device->deallocate(storage->data, storage->bytes);
-    }
+    storage->device->deallocate(storage->data, storage->bytes);
+}
+
+static void forget_inline_elements(void *object) {
+    ls__storage *storage = object;
+    storage->device->count_inline(-(int64_t)storage->bytes);
+}
+
+static void give_back_elements(void *object) {
+    ls__storage *storage = object;
+    storage->give_back(storage->owner);
 }
 
 void ls__tensor_finalize(void *tensor) {
     ls_tensor *handle = tensor;
-    ls_release(handle->storage);
-    ls_release(handle->node);
+    ls__release(handle->node);
     if (handle->sparse_ids != NULL || handle->base != NULL || handle->keeper != NULL) {
         ls_release(handle->sparse_ids);
         ls_release(handle->sparse_rows);
         ls_release(handle->base);
         ls_release(handle->keeper);
     }
+    if (handle->object.offset == 0) {
+        ls__release(handle->storage);
+    }
 }
 
-/* Takes over a reference to `storage`, and returns one that is the caller's. */
-static ls_tensor *new_handle(ls__storage *storage, ls_dtype dtype) {
-    ls_tensor *tensor = ls__object_new_retained(sizeof *tensor, ls__tensor_finalize);
-    if (tensor == NULL) {
-        ls_release(storage);
+/* A handle of the innermost scope, on a storage that has no elements yet. */
+static ls_tensor *new_tensor(ls_device *device, ls_dtype dtype, int item_size, size_t inline_bytes,
+                             void (*finalize_storage)(void *object)) {
+    tensor_block *block = ls__object_new_pair(sizeof *block + inline_bytes, finalize_storage,
+                                              offsetof(tensor_block, handle), ls__tensor_finalize);
+    if (block == NULL) {
         return NULL;
     }
-    tensor->storage = storage;
-    tensor->dtype = dtype;
-    return tensor;
+    block->storage.device = device;
+    block->storage.data = block->elements;
+    block->handle.storage = &block->storage;
+    block->handle.dtype = dtype;
+    block->handle.item_size = item_size;
+    return &block->handle;
 }
 
 static void set_row_major_strides(ls__layout *layout) {
@@ -50,27 +71,33 @@ ls__layout ls__row_major(ls_shape shape, int64_t offset) {
 }
 
 /* The type and the shape are valid. */
-static ls_tensor *allocate(ls_device *device, ls_dtype dtype, const ls_shape *shape) {
-    ls__storage *storage = ls__object_new_retained(sizeof *storage, finalize_storage);
-    if (storage == NULL) {
+static ls_tensor *allocate(ls_device *device, ls_dtype dtype, int item_size,
+                           const ls_shape *shape) {
+    int64_t count = ls__shape_numel(shape);
+    size_t bytes = (size_t)(count * item_size);
+    bool is_inline = bytes <= MAX_INLINE_BYTES && device->count_inline != NULL;
+    ls_tensor *tensor = new_tensor(device, dtype, item_size, is_inline ? bytes : 0,
+                                   is_inline ? forget_inline_elements : free_elements);
+    if (tensor == NULL) {
         return NULL;
     }
-    storage->device = device;
-    storage->bytes = (size_t)ls__shape_numel(shape) * ls_dtype_size(dtype);
-    storage->data = device->allocate(storage->bytes);
-    ls_tensor *tensor = new_handle(storage, dtype);
-    if (tensor != NULL) {
-        tensor->layout.shape = *shape;
-        set_row_major_strides(&tensor->layout);
+    tensor->layout.shape = *shape;
+    set_row_major_strides(&tensor->layout);
+    tensor->run = count;
+    tensor->storage->bytes = bytes;
+    if (is_inline) {
+        return device->count_inline((int64_t)bytes) ? tensor : NULL;
     }
-    return ls__scope_adopt(tensor);
+    tensor->storage->data = device->allocate(bytes);
+    return tensor->storage->data != NULL ? tensor : NULL;
 }
 
 ls_tensor *ls__empty(const char *op, ls_device *device, ls_dtype dtype, ls_shape shape) {
-    if (!ls_ok() || !ls__dtype_check(op, dtype) || !ls__shape_check(op, &shape)) {
+    int item_size = (int)ls_dtype_size(dtype);
+    if ((item_size == 0 && !ls__dtype_check(op, dtype)) || !ls__shape_check(op, &shape)) {
         return NULL;
     }
-    return allocate(device, dtype, &shape);
+    return allocate(device, dtype, item_size, &shape);
 }
 
 ls_tensor *ls__empty_beside(const ls_tensor *like, ls_dtype dtype, ls_shape shape) {
@@ -78,16 +105,22 @@ ls_tensor *ls__empty_beside(const ls_tensor *like, ls_dtype dtype, ls_shape shap
 }
 
 ls_tensor *ls__empty_like(const ls_tensor *like) {
-    return like == NULL ? NULL : allocate(like->storage->device, like->dtype, &like->layout.shape);
+    return like == NULL
+               ? NULL
+               : allocate(like->storage->device, like->dtype, like->item_size, &like->layout.shape);
 }
 
 ls_tensor *ls__retained_alias(const ls_tensor *tensor) {
     if (tensor == NULL || !ls__require_dense("a view", tensor)) {
         return NULL;
     }
-    ls_tensor *alias = new_handle(ls_retain(tensor->storage), tensor->dtype);
+    ls_tensor *alias = ls__object_new_retained(sizeof *alias, ls__tensor_finalize);
     if (alias != NULL) {
+        alias->storage = ls__retain(tensor->storage);
+        alias->dtype = tensor->dtype;
+        alias->item_size = tensor->item_size;
         alias->layout = tensor->layout;
+        alias->run = tensor->run;
     }
     return alias;
 }
@@ -96,6 +129,7 @@ ls_tensor *ls__view(const ls_tensor *base, ls__layout layout) {
     ls_tensor *view = ls__retained_alias(base);
     if (view != NULL) {
         view->layout = layout;
+        view->run = 0;
     }
     return ls__scope_adopt(view);
 }
@@ -106,19 +140,14 @@ static void keep_bytes(void *owner) {
 
 ls_tensor *ls__borrow(void *data, size_t bytes, ls_dtype dtype, ls__layout layout,
                       void (*give_back)(void *owner), void *owner) {
-    ls__storage *storage = ls__object_new_retained(sizeof *storage, finalize_storage);
-    if (storage == NULL) {
-        return NULL;
-    }
-    storage->device = ls_cpu();
-    storage->data = data;
-    storage->bytes = bytes;
-    storage->give_back = keep_bytes;
-    ls_tensor *tensor = ls__scope_adopt(new_handle(storage, dtype));
+    ls_tensor *tensor =
+        new_tensor(ls_cpu(), dtype, (int)ls_dtype_size(dtype), 0, give_back_elements);
     if (tensor != NULL) {
         tensor->layout = layout;
-        storage->give_back = give_back != NULL ? give_back : keep_bytes;
-        storage->owner = owner;
+        tensor->storage->data = data;
+        tensor->storage->bytes = bytes;
+        tensor->storage->give_back = give_back != NULL ? give_back : keep_bytes;
+        tensor->storage->owner = owner;
     }
     return tensor;
 }
@@ -165,20 +194,14 @@ bool ls__require_dense(const char *op, const ls_tensor *tensor) {
     return false;
 }
 
-void *ls__data(const ls_tensor *tensor) {
-    return (char *)tensor->storage->data +
-           (size_t)tensor->layout.offset * ls_dtype_size(tensor->dtype);
-}
-
 size_t ls__bytes(const ls_tensor *tensor) {
-    return (size_t)ls_tensor_numel(tensor) * ls_dtype_size(tensor->dtype);
-}
-
-const ls__kernels *ls__kernels_for(const ls_tensor *tensor) {
-    return tensor->storage->device->kernels(tensor->dtype);
+    return (size_t)(ls_tensor_numel(tensor) * tensor->item_size);
 }
 
 bool ls__is_contiguous(const ls_tensor *tensor) {
+    if (tensor->run > 0) {
+        return true;
+    }
     const ls__layout *layout = &tensor->layout;
     int64_t expected = 1;
     for (int d = layout->shape.ndim - 1; d >= 0; d--) {
@@ -194,10 +217,6 @@ bool ls__is_exclusive(const ls_tensor *tensor) {
     return ls__object_is_unique(tensor) && ls__object_is_unique(tensor->storage) &&
            tensor->node == NULL && tensor->storage->give_back == NULL &&
            ls__is_contiguous(tensor) && ls__bytes(tensor) == tensor->storage->bytes;
-}
-
-void ls__mark_written(ls_tensor *tensor) {
-    atomic_fetch_add(&tensor->storage->version, 1);
 }
 
 bool ls__resolve_dim(const char *op, const ls_tensor *tensor, int *dim) {

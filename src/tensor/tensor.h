@@ -35,7 +35,9 @@ struct ls_tensor {
     ls__object object;
     ls__storage *storage;
     ls_dtype dtype;
-    ls__layout layout;
+    int item_size;
+    ls__layout layout; /* never changes */
+    int64_t run;       /* its number of elements if it is known to be contiguous, or else 0 */
     /* Both are set in a sparse tensor, whose storage holds none of its elements. */
     ls_tensor *sparse_ids;
     ls_tensor *sparse_rows;
@@ -84,9 +86,15 @@ bool ls__may_overlap(const ls_tensor *a, const ls_tensor *b);
 /* False, with an error, for a sparse tensor. Takes NULL. */
 bool ls__require_dense(const char *op, const ls_tensor *tensor);
 
-void *ls__data(const ls_tensor *tensor);
+static inline void *ls__data(const ls_tensor *tensor) {
+    return (char *)tensor->storage->data + tensor->layout.offset * tensor->item_size;
+}
+
+static inline const ls__kernels *ls__kernels_for(const ls_tensor *tensor) {
+    return tensor->storage->device->kernels(tensor->dtype);
+}
+
 size_t ls__bytes(const ls_tensor *tensor);
-const ls__kernels *ls__kernels_for(const ls_tensor *tensor);
 bool ls__is_contiguous(const ls_tensor *tensor);
 
 /* Whether the tensor is all of its storage, in order, and the caller's reference to it is the only
@@ -94,7 +102,9 @@ bool ls__is_contiguous(const ls_tensor *tensor);
 bool ls__is_exclusive(const ls_tensor *tensor);
 
 /* To be called after each write to a tensor that someone else may have saved. */
-void ls__mark_written(ls_tensor *tensor);
+static inline void ls__mark_written(ls_tensor *tensor) {
+    atomic_fetch_add(&tensor->storage->version, 1);
+}
 
 /* Turns a negative `*dim` into its position. False, with an error, if it is out of range. */
 bool ls__resolve_dim(const char *op, const ls_tensor *tensor, int *dim);

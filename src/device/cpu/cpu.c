@@ -1,6 +1,7 @@
 #include "device/cpu/cpu.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <string.h>
 
 #include "base/env.h"
@@ -53,6 +54,7 @@ bool ls__cpu_kernels_for(const char *isa, ls__kernels *table) {
 static struct {
     char isa[32];
     bool is_usable;
+    atomic_bool is_made;
     ls__kernels float32;
     ls__kernels others;
 } chosen;
@@ -66,11 +68,14 @@ static void choose_kernels(void) {
     ls__reference_kernels(&chosen.others);
     chosen.float32 = chosen.others;
     chosen.is_usable = ls__cpu_kernels_for(chosen.isa, &chosen.float32);
+    atomic_store(&chosen.is_made, true);
 }
 
 static void choose_kernels_once(void) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, choose_kernels);
+    if (!atomic_load(&chosen.is_made)) {
+        pthread_once(&once, choose_kernels);
+    }
 }
 
 const char *ls_cpu_isa(void) {
@@ -99,6 +104,11 @@ static void *allocate(size_t bytes) {
     return ls_cpu_isa() == NULL ? NULL : ls__cpu_allocate(bytes);
 }
 
+static bool count_inline(int64_t bytes) {
+    ls__cpu_count_live(bytes);
+    return bytes <= 0 || (atomic_load(&chosen.is_made) && chosen.is_usable) || ls_cpu_isa() != NULL;
+}
+
 static void copy_bytes(void *to, const void *from, size_t bytes) {
     if (bytes > 0) {
         memcpy(to, from, bytes);
@@ -110,6 +120,7 @@ ls_device *ls_cpu(void) {
         .name = "cpu",
         .allocate = allocate,
         .deallocate = ls__cpu_deallocate,
+        .count_inline = count_inline,
         .trim = ls__cpu_trim,
         .memory_stats = ls__cpu_memory_stats,
         .upload = copy_bytes,

@@ -32,7 +32,9 @@ typedef struct free_block {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static free_block *waiting[CLASS_COUNT];
-static ls_memory_stats stats;
+static ls_memory_stats stats; /* but for the next two, which need no lock */
+static _Atomic int64_t live_bytes;
+static _Atomic int64_t peak_bytes;
 
 static void lock_cache(void) {
     pthread_mutex_lock(&lock);
@@ -75,19 +77,19 @@ static void *ask_system(size_t bytes) {
     return data;
 }
 
-/* The caller holds the lock. */
-static void count_as_live(size_t bytes) {
-    stats.live_bytes += (int64_t)bytes;
-    stats.peak_bytes = ls__max(stats.peak_bytes, stats.live_bytes);
+void ls__cpu_count_live(int64_t bytes) {
+    int64_t live = atomic_fetch_add(&live_bytes, bytes) + bytes;
+    int64_t peak = atomic_load(&peak_bytes);
+    while (live > peak && !atomic_compare_exchange_weak(&peak_bytes, &peak, live)) {
+    }
 }
 
-static void *take_waiting(size_class size, size_t bytes) {
+static void *take_waiting(size_class size) {
     lock_cache();
     free_block *block = waiting[size.index];
     if (block != NULL) {
         waiting[size.index] = block->next;
         stats.cached_bytes -= (int64_t)size.bytes;
-        count_as_live(bytes);
     }
     unlock_cache();
     return block;
@@ -109,7 +111,6 @@ static void *take_fresh(size_class size, size_t bytes) {
     if (data != NULL) {
         lock_cache();
         stats.system_allocations++;
-        count_as_live(bytes);
         unlock_cache();
     }
     return data;
@@ -119,7 +120,7 @@ void *ls__cpu_allocate(size_t bytes) {
     size_class size = class_of(bytes);
     void *data = NULL;
     if (!ls__allocation_must_fail()) {
-        data = take_waiting(size, bytes);
+        data = take_waiting(size);
         data = data != NULL ? data : take_fresh(size, bytes);
     }
     if (data == NULL) {
@@ -130,6 +131,7 @@ void *ls__cpu_allocate(size_t bytes) {
     }
     ASAN_POISON_MEMORY_REGION(data, size.bytes);
     ASAN_UNPOISON_MEMORY_REGION(data, bytes);
+    ls__cpu_count_live((int64_t)bytes);
     return data;
 }
 
@@ -144,9 +146,9 @@ void ls__cpu_deallocate(void *data, size_t bytes) {
     lock_cache();
     block->next = waiting[size.index];
     waiting[size.index] = block;
-    stats.live_bytes -= (int64_t)bytes;
     stats.cached_bytes += (int64_t)size.bytes;
     unlock_cache();
+    ls__cpu_count_live(-(int64_t)bytes);
 }
 
 void ls__cpu_trim(void) {
@@ -163,14 +165,14 @@ void ls__cpu_trim(void) {
 }
 
 void ls__cpu_reset_peak(void) {
-    lock_cache();
-    stats.peak_bytes = stats.live_bytes;
-    unlock_cache();
+    atomic_store(&peak_bytes, atomic_load(&live_bytes));
 }
 
 ls_memory_stats ls__cpu_memory_stats(void) {
     lock_cache();
     ls_memory_stats copy = stats;
     unlock_cache();
+    copy.live_bytes = atomic_load(&live_bytes);
+    copy.peak_bytes = atomic_load(&peak_bytes);
     return copy;
 }

@@ -9,6 +9,9 @@ void *ls__cpu_allocate(size_t bytes);
 /* `bytes` is what was asked for. Takes NULL. */
 void ls__cpu_deallocate(void *data, size_t bytes);
 
+/* Counts bytes that did not come from here as live, or with a negative number no longer. */
+void ls__cpu_count_live(int64_t bytes);
+
 void ls__cpu_trim(void);
 ls_memory_stats ls__cpu_memory_stats(void);
 
