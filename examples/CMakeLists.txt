@@ -1,2 +1,5 @@
 add_executable(regression regression.c)
 target_link_libraries(regression PRIVATE lockstep::lockstep)
+
+add_executable(custom_op custom_op.c)
+target_link_libraries(custom_op PRIVATE lockstep::lockstep m)

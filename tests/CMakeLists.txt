@@ -5,7 +5,8 @@ add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src .)
 target_include_directories(test_support SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR} ${JANSSON_INCLUDE_DIR})
 target_compile_definitions(test_support PUBLIC
-  LOCKSTEP_COMMAND="$<TARGET_FILE:lockstep_cli>" REGRESSION_EXAMPLE="$<TARGET_FILE:regression>")
+  LOCKSTEP_COMMAND="$<TARGET_FILE:lockstep_cli>" REGRESSION_EXAMPLE="$<TARGET_FILE:regression>"
+  CUSTOM_OP_EXAMPLE="$<TARGET_FILE:custom_op>")
 # The static library, so that tests can reach what the shared one hides.
 target_link_libraries(test_support PUBLIC lockstep::lockstep_static ${CMOCKA_LIBRARY})
 

@@ -1,6 +1,7 @@
 /* Data-parallel gradients against those of one process, which each rank works out for itself. */
 #include "base/shape.h"
 #include "parallel/ddp/reducer.h"
+#include "support/events.h"
 #include "support/files.h"
 #include "support/process.h"
 #include "support/ranks.h"
@@ -365,6 +366,75 @@ static void failure_before_the_pass_gets_to_the_model_reaches_the_peers(ls_group
     expect_failure_told(world, LS_ERR_NUMERIC, "a hook gave up");
 }
 
+static void recomputed_modules_are_reduced_whichever_ranks_recompute(ls_group *world) {
+    static const int64_t counts[] = {4, 5, 6};
+    int rank = ls_group_rank(world);
+    ls_module *model = branching_model(0);
+    ls_module *net = wrap(model, world);
+    ls_module_set_recompute(ls_module_child(model, "a"), true);
+    ls_module_set_recompute(model, rank == 1);
+    ls_module_set_recompute(net, rank == 2);
+    check_pass(net, world, counts, (const char *[]){"aba", "ca", "aab"});
+    check_pass(net, world, counts, everything);
+}
+
+/* The mean square of the loss's gradient for the input. */
+static ls_tensor *penalty_on(ls_module *model, int rank) {
+    ls_tensor *x = leaf(samples_of(rank, 4));
+    ls_tensor *slope = derivative(loss_on(model, x), x);
+    return ls_mean(ls_mul(slope, slope), NULL);
+}
+
+static void grad_reduces_nothing_and_its_graph_can_be_trained_on(ls_group *world) {
+    route = "ab";
+    ls_module *net = wrap(branching_model(0), world);
+    ls_tensor *penalty = penalty_on(net, ls_group_rank(world));
+    if (ls_group_rank(world) == 1) {
+        derivative(penalty, ls_module_tensor(net, "a.weight"));
+    }
+    assert_null(ls_tensor_grad(ls_module_tensor(net, "a.weight")));
+    ls_backward(penalty, NULL);
+    ls_module *alone = branching_model(0);
+    ls_backward(ls_add(penalty_on(alone, 0), penalty_on(alone, 1)), NULL);
+    expect_same_gradients(net, alone, 0.5, 1e-6);
+}
+
+static void pass_with_named_inputs_reduces_only_those(ls_group *world) {
+    static const int64_t counts[] = {4, 4};
+    route = "abc";
+    ls_module *net = wrap(branching_model(0), world);
+    ls_tensor *bias = ls_module_tensor(net, "b.bias");
+    ls_backward(loss_on(net, samples_of(ls_group_rank(world), 4)),
+                LS_OPTS(ls_backward_opts, .inputs = &bias, .input_count = 1));
+    ls_module *alone = one_process(2, counts, everything);
+    expect_close(ls_tensor_grad(bias), ls_tensor_grad(ls_module_tensor(alone, "b.bias")), 1e-6);
+    assert_null(ls_tensor_grad(ls_module_tensor(net, "c.bias")));
+}
+
+static void stored_gradient_with_a_graph_is_refused(ls_group *world) {
+    ls_module *net = wrap(branching_model(0), world);
+    ls_backward(loss_on(net, samples_of(0, 4)), LS_OPTS(ls_backward_opts, .create_graph = true));
+    expect_error(LS_ERR_UNSUPPORTED, "cannot keep a graph");
+}
+
+static ls_tensor *look_up_sparsely(ls_module *self, ls_tensor *ids) {
+    return ls_embedding(ids, ls_module_tensor(self, "weight"),
+                        LS_OPTS(ls_embedding_opts, .sparse = true));
+}
+
+static void sparse_gradients_are_reduced_in_dense_form(ls_group *world) {
+    ls_module *model = ls_module_new("table", look_up_sparsely, NULL);
+    ls_module_add_parameter(model, "weight", ls_zeros(LS_FLOAT32, LS_SHAPE(3, 1)));
+    ls_tensor *ids = ls_cast(VALUES(ls_group_rank(world), 1), LS_INT64);
+    ls_backward(ls_sum(ls_forward(model, ids), NULL), NULL);
+    ls_module *net = wrap(model, world);
+    ls_backward(ls_sum(ls_forward(net, ids), NULL), NULL);
+    expect_values(ls_tensor_grad(ls_module_tensor(net, "weight")), 1, 3, 0);
+    ls_tensor_clear_grad(ls_module_tensor(net, "weight"));
+    ls_backward(ls_sum(ls_forward(net, ids), NULL), NULL);
+    expect_values(ls_tensor_grad(ls_module_tensor(net, "weight")), 0.5, 1.5, 0);
+}
+
 int main(int argc, char **argv) {
     static const rank_test tests[] = {
         ON_RANKS(3, replicas_start_from_rank_zero),
@@ -389,6 +459,11 @@ int main(int argc, char **argv) {
         ON_RANKS(1, misuse_is_refused),
         ON_RANKS(2, skipped_step_is_caught_under_accumulation),
         ON_RANKS(2, failure_before_the_pass_gets_to_the_model_reaches_the_peers),
+        ON_RANKS(3, recomputed_modules_are_reduced_whichever_ranks_recompute),
+        ON_RANKS(2, grad_reduces_nothing_and_its_graph_can_be_trained_on),
+        ON_RANKS(2, pass_with_named_inputs_reduces_only_those),
+        ON_RANKS(1, stored_gradient_with_a_graph_is_refused),
+        ON_RANKS(2, sparse_gradients_are_reduced_in_dense_form),
     };
     return run_rank_tests(argc, argv, tests, COUNT(tests));
 }

@@ -115,7 +115,8 @@ static void wrong_shapes_are_refused_with_the_op_and_the_shapes(void **state) {
     ls_add(x, zeros(LS_SHAPE(4)));
     expect_error(LS_ERR_ARGUMENT, "add: shapes [2, 3] and [4] do not broadcast");
     ls_matmul(x, x);
-    expect_error(LS_ERR_ARGUMENT, "matmul: needs [..., M, K] and [..., K, N], not [2, 3] and [2, 3]");
+    expect_error(LS_ERR_ARGUMENT,
+                 "matmul: needs [..., M, K] and [..., K, N], not [2, 3] and [2, 3]");
     ls_linear(x, x, zeros(LS_SHAPE(3)));
     expect_error(LS_ERR_ARGUMENT, "linear: a bias of [3]");
     ls_reshape(x, LS_SHAPE(4, -1));
