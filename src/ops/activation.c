@@ -29,8 +29,9 @@ ls_tensor *ls_leaky_relu(ls_tensor *x, double negative_slope) {
 }
 
 static ls_tensor *elu_chain(ls__chain at) {
-    /* Clamped, since an overflow on the side that is not chosen would make the next order NaN. */
-    ls_tensor *slope = ls_scale(ls_exp(ls_clamp(at.x, -INFINITY, 0)), at.scalar);
+    /* Masked, since an overflow on the side that is not chosen would make the next order NaN. */
+    ls_tensor *below = ls_masked_fill(at.x, ls_ge(at.x, ls_scalar_like(at.x, 0)), 0);
+    ls_tensor *slope = ls_scale(ls_exp(below), at.scalar);
     return ls_where(is_positive(at.x), at.grad, ls_mul(at.grad, slope));
 }
 

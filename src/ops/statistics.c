@@ -24,6 +24,9 @@ static ls_tensor *statistic(const char *name, statistic_fn compute, ls_tensor *x
 /* The sum over the count of its terms, less `correction`. */
 static ls_tensor *average(ls_tensor *x, const ls__reduced *reduced, double correction) {
     ls_tensor *total = ls_sum(x, &reduced->keeping);
+    if (reduced->terms == 0) {
+        return ls_add_scalar(total, NAN); /* 0 / 0 would make the second gradient NaN too */
+    }
     return ls_div(total, ls_scalar_like(total, fmax((double)reduced->terms - correction, 0)));
 }
 
@@ -59,7 +62,7 @@ ls_tensor *ls_std(ls_tensor *x, double correction, const ls_dims_opts *opts) {
 static ls_tensor *log_of_sum(ls_tensor *x, const ls__reduced *reduced, double unused) {
     (void)unused;
     if (reduced->terms == 0) {
-        return ls_log(ls_sum(x, &reduced->keeping));
+        return ls_add_scalar(ls_sum(x, &reduced->keeping), -INFINITY);
     }
     ls_tensor *largest = ls_amax(ls_detach(x), &reduced->keeping);
     ls_tensor *shift = ls_masked_fill(largest, ls_isinf(largest), 0);
