@@ -1,10 +1,17 @@
-/* Every op's gradient against finite differences, in every layout and floating type. */
+/* Every op's first and second gradient against finite differences, in every layout and floating
+ * type. */
 #include "support/op_cases.h"
+
+static const double step = 1e-5;
+
+static double dot(ls_tensor *a, ls_tensor *b) {
+    return ls_item(ls_sum(ls_mul(a, b), NULL));
+}
 
 static double slope_along(const op_case *tested, ls_tensor *const *inputs, int index,
                           ls_tensor *direction) {
-    const double step = 1e-5;
-    ls_tensor *moved[MOST_INPUTS] = {inputs[0], inputs[1], inputs[2]};
+    ls_tensor *moved[MOST_INPUTS];
+    memcpy(moved, inputs, sizeof moved);
     moved[index] = ls_add(inputs[index], ls_scale(direction, step));
     double ahead = weighted_result(tested, moved);
     moved[index] = ls_sub(inputs[index], ls_scale(direction, step));
@@ -24,18 +31,52 @@ static void gradient_matches_finite_differences(void **state) {
     ls_tensor *inputs[MOST_INPUTS];
     make_inputs(tested, inputs);
     op_outcome outcome = run_with_gradients(tested, inputs);
-    bool is_small = ls_tensor_numel(inputs[0]) <= 400 && ls_tensor_numel(inputs[1]) <= 800;
     for (int i = 0; i < tested->input_count; i++) {
-        int64_t elements = is_small ? ls_tensor_numel(inputs[i]) : 0;
+        int64_t elements = is_small(tested) ? ls_tensor_numel(inputs[i]) : 0;
         for (int64_t position = -1; position < elements; position++) {
             ls_scope scope = ls_scope_begin();
             ls_tensor *direction = position < 0 ? ls_normal(LS_FLOAT64, tested->shapes[i], 0, 1)
                                                 : one_hot(tested->shapes[i], position);
-            double claimed = ls_item(ls_sum(ls_mul(outcome.grads[i], direction), NULL));
+            double claimed = dot(outcome.grads[i], direction);
             expect_near(claimed, slope_along(tested, inputs, i, direction),
                         1e-6 * fmax(1, fabs(claimed)));
             ls_scope_end(scope);
         }
+    }
+}
+
+/* The gradient of the recorded gradient along some directions is how the gradient changes along
+ * them, and for the weights it is how the result does. */
+static void second_gradient_matches_finite_differences(void **state) {
+    const op_case *tested = *state;
+    size_t count = (size_t)tested->input_count;
+    ls_tensor *leaves[MOST_INPUTS + 1];
+    ls_tensor *directions[MOST_INPUTS];
+    ls_tensor *moved[2][MOST_INPUTS] = {{NULL}};
+    make_inputs(tested, leaves);
+    for (size_t i = 0; i < count; i++) {
+        directions[i] = ls_normal(LS_FLOAT64, tested->shapes[i], 0, 1);
+        moved[0][i] = ls_add(leaves[i], ls_scale(directions[i], step));
+        moved[1][i] = ls_sub(leaves[i], ls_scale(directions[i], step));
+        leaf(leaves[i]);
+    }
+    op_outcome recorded = run_recording_gradients(tested, leaves);
+    expect_same_outcome(tested, recorded, run_with_gradients(tested, leaves), 1e-12);
+
+    /* With a leaf in it, the total has a gradient even where the op's own is constant. */
+    ls_tensor *total = leaf(ls_zeros(LS_FLOAT64, LS_SCALAR));
+    for (size_t i = 0; i < count; i++) {
+        total = ls_add(total, ls_sum(ls_mul(recorded.grads[i], directions[i]), NULL));
+    }
+    ls_tensor *seconds[MOST_INPUTS + 1];
+    leaves[count] = recorded.weights;
+    ls_grad(total, count + 1, leaves, seconds, LS_OPTS(ls_grad_opts, .unused = LS_UNUSED_IS_ZERO));
+    op_outcome ahead = run_with_gradients(tested, moved[0]);
+    op_outcome behind = run_with_gradients(tested, moved[1]);
+    for (size_t i = 0; i <= count; i++) {
+        ls_tensor *change = i < count ? ls_sub(ahead.grads[i], behind.grads[i])
+                                      : ls_sub(ahead.result, behind.result);
+        expect_close(seconds[i], ls_scale(change, 0.5 / step), 1e-6);
     }
 }
 
@@ -90,6 +131,7 @@ static void narrow_types_follow_float64(void **state) {
 
 int main(void) {
     return run_for_each_op("finite differences", gradient_matches_finite_differences) +
+           run_for_each_op("second order", second_gradient_matches_finite_differences) +
            run_for_each_op("strides", strides_do_not_matter) +
            run_for_each_op("types", narrow_types_follow_float64);
 }

@@ -1,6 +1,9 @@
 /* Each kernel against its reference, on every instruction set that this machine has. A copy of the
  * CPU device serves the table under test, so ops reach it the way they always do. */
+#include <float.h>
+
 #include "device/cpu/cpu.h"
+#include "ops/unary.h"
 #include "support/op_cases.h"
 #include "tensor/compute.h"
 
@@ -51,6 +54,126 @@ static void activations_survive_extreme_inputs(void **state) {
         ls_tensor *inputs[MOST_INPUTS] = {VALUES(extremes[i])};
         expect_reference_outcome(&(op_case){"", gelu_and_relu, .input_count = 1}, inputs);
     }
+}
+
+/* Every exponent of both signs with assorted fractions, then quarters, and the special values. */
+static ls_tensor *floats_of_every_size(void) {
+    enum { PATTERNS = 8192, QUARTERS = 800 };
+    static float values[PATTERNS + QUARTERS + 4] = {INFINITY, -INFINITY, NAN, -0.0F};
+    for (uint32_t i = 0; i < PATTERNS; i++) {
+        uint32_t bits = i << 19 | (i * 2654435761U) >> 13;
+        memcpy(&values[4 + i], &bits, sizeof bits);
+    }
+    for (int i = 0; i < QUARTERS; i++) {
+        values[4 + PATTERNS + i] = (float)(2 * i - QUARTERS) / 8;
+    }
+    return on_device(ls_tensor_of(LS_FLOAT32, LS_SHAPE((int64_t)COUNT(values)), values));
+}
+
+static const float *mapped(const char *kernels, size_t kernel, ls_tensor *x) {
+    use(kernels);
+    ls_tensor *other = ls_roll(x, 1001, 0);
+    return ls__data(ls__map(ls__kernel_at(x, kernel), ls__empty_like(x), x, other, 0.5));
+}
+
+#define NAMED(kernel) #kernel, LS__KERNEL(kernel)
+
+/* The error is relative, so a small result must be as good as a large one. */
+static void functions_are_accurate_over_all_of_float32(void **state) {
+    (void)state;
+    static const struct {
+        const char *name;
+        size_t kernel;
+        double ulps;
+        double floor; /* an absolute error that is allowed besides, times |x| for the gated ones */
+        bool is_gated;
+    } functions[] = {
+        {NAMED(neg), 0},
+        {NAMED(abs), 0},
+        {NAMED(sign), 0},
+        {NAMED(maximum), 0},
+        {NAMED(minimum), 0},
+        {NAMED(floor), 0},
+        {NAMED(ceil), 0},
+        {NAMED(trunc), 0},
+        {NAMED(round), 0},
+        {NAMED(sqrt), 0},
+        {NAMED(leaky_relu), 0},
+        {NAMED(rsqrt), 2},
+        {NAMED(pow), 2, 1e-44},
+        {NAMED(exp), 4, 1e-44},
+        {NAMED(expm1), 4},
+        {NAMED(log), 3},
+        {NAMED(log2), 3},
+        {NAMED(log1p), 4, 1e-44},
+        {NAMED(sin), 3, 1e-11},
+        {NAMED(cos), 3, 1e-11},
+        {NAMED(tan), 5},
+        {NAMED(atan), 3},
+        {NAMED(erf), 4, 1e-44},
+        {NAMED(tanh), 4},
+        {NAMED(elu), 4, 1e-44},
+        {NAMED(sigmoid), 4, 2e-38},
+        {NAMED(softplus), 5, 2e-38},
+        {NAMED(silu), 4, 2e-38, true},
+        {NAMED(gelu), 4, 3e-7, true},
+    };
+    ls_tensor *x = floats_of_every_size();
+    const float *inputs = ls__data(x);
+    for (size_t f = 0; f < COUNT(functions); f++) {
+        const float *expected = mapped("reference", functions[f].kernel, x);
+        const float *actual = mapped(isa, functions[f].kernel, x);
+        for (int64_t i = 0; i < ls_tensor_numel(x); i++) {
+            double allowed =
+                functions[f].ulps * FLT_EPSILON * fabsf(expected[i]) +
+                functions[f].floor * (functions[f].is_gated ? fabsf(inputs[i]) + FLT_EPSILON : 1);
+            bool is_same = actual[i] == expected[i] || (isnan(actual[i]) && isnan(expected[i]));
+            if (!is_same && !(isfinite(expected[i]) && fabsf(actual[i] - expected[i]) <= allowed)) {
+                fail_msg("%s(%.9g) is %.9g, not %.9g", functions[f].name, inputs[i], actual[i],
+                         expected[i]);
+            }
+        }
+    }
+}
+
+/* Everything that compares, joined into one result. The gradient shows which elements won. */
+static ls_tensor *choose_among(ls_tensor *const *x) {
+    ls_tensor *other = ls_flip(x[0], 0);
+    ls_tensor *parts[] = {
+        ls_max(x[0], 0, false, NULL),
+        ls_max(x[0], 2, false, NULL),
+        ls_min(x[0], 0, false, NULL),
+        ls_min(x[0], 2, false, NULL),
+        ls_max_pool2d(x[0], LS_SHAPE(2, 3), NULL),
+        ls_eq(x[0], other),
+        ls_ne(x[0], other),
+        ls_lt(x[0], other),
+        ls_le(x[0], other),
+    };
+    for (size_t i = 0; i < COUNT(parts); i++) {
+        parts[i] = flattened(ls_cast(parts[i], LS_FLOAT32));
+    }
+    return ls_cat((int)COUNT(parts), parts, 0);
+}
+
+static void choices_agree_on_ties_and_nan(void **state) {
+    (void)state;
+    ls_tensor *draws = ls_uniform(LS_FLOAT64, LS_SHAPE(19, 4, 21), -2, 2);
+    ls_tensor *is_rare = ls_gt(draws, ls_scalar_like(draws, 1.9));
+    ls_tensor *inputs[MOST_INPUTS] = {ls_masked_fill(ls_round(draws), is_rare, NAN)};
+    expect_reference_outcome(&(op_case){"", choose_among, .input_count = 1}, inputs);
+}
+
+static ls_tensor *normalise_batch(ls_tensor *const *x) {
+    return ls_batch_norm(x[0], NULL, NULL, NULL, NULL,
+                         LS_OPTS(ls_batch_norm_opts, .training = true));
+}
+
+static void batch_norm_survives_a_large_mean(void **state) {
+    (void)state;
+    ls_tensor *values = ls_add_scalar(ls_repeat(VALUES(-1, 1), LS_SHAPE(4, 3, 9)), 8192);
+    ls_tensor *inputs[MOST_INPUTS] = {values};
+    expect_reference_outcome(&(op_case){"", normalise_batch, .input_count = 1}, inputs);
 }
 
 static ls_tensor *loss_of_class_one(ls_tensor *const *x) {
@@ -133,9 +256,15 @@ static void attention_survives_huge_scores(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(activations_survive_extreme_inputs),   TEST(softmax_survives_extreme_logits),
-        TEST(optimizers_match_reference),           TEST(sum_of_squares_outgrows_float32),
-        TEST(strided_output_leaves_its_neighbours), TEST(attention_survives_huge_scores),
+        TEST(activations_survive_extreme_inputs),
+        TEST(softmax_survives_extreme_logits),
+        TEST(optimizers_match_reference),
+        TEST(sum_of_squares_outgrows_float32),
+        TEST(strided_output_leaves_its_neighbours),
+        TEST(attention_survives_huge_scores),
+        TEST(functions_are_accurate_over_all_of_float32),
+        TEST(choices_agree_on_ties_and_nan),
+        TEST(batch_norm_survives_a_large_mean),
     };
     device = *ls_cpu();
     device.kernels = kernels_under_test;

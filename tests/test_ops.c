@@ -108,6 +108,89 @@ static void dropout_masks_follow_the_sample_and_change_with_the_step(void **stat
     assert_true(ls_item(ls_mse_loss(ls_dropout(batch, 0.5), ls_dropout(batch, 0.5), NULL)) > 0.1);
 }
 
+static void ties_share_the_gradient_or_give_it_to_the_first(void **state) {
+    (void)state;
+    ls_tensor *x = leaf(VALUES(3, 1, 3, 3));
+    ls_tensor *grad = NULL;
+    ls_grad(ls_amax(x, NULL), 1, &x, &grad, NULL);
+    expect_values(grad, 1.0 / 3, 0, 1.0 / 3, 1.0 / 3);
+    ls_tensor *position = NULL;
+    ls_grad(ls_max(x, 0, false, &position), 1, &x, &grad, NULL);
+    expect_values(grad, 1, 0, 0, 0);
+    expect_values(position, 0);
+    expect_values(ls_argmin(VALUES(1, NAN, 0, NAN), 0, false), 1);
+}
+
+static void integers_stay_exact_beyond_a_double(void **state) {
+    (void)state;
+    const int64_t values[] = {(INT64_C(1) << 60) + 1, INT64_C(1) << 60};
+    ls_tensor *x = ls_tensor_of(LS_INT64, LS_SHAPE(2), values);
+    int64_t total = 0;
+    ls_tensor_read(ls_sum(x, NULL), LS_INT64, &total, 1);
+    assert_int_equal(total, values[0] + values[1]);
+    expect_values(ls_argmin(x, 0, false), 1);
+    expect_values(ls_gt(x, ls_flip(x, 0)), 1, 0);
+    expect_values(ls_any(ls_sub(x, ls_amin(x, NULL)), NULL), 1);
+    expect_values(ls_all(ls_sub(x, ls_amin(x, NULL)), NULL), 0);
+}
+
+static void convolution_and_pools(void **state) {
+    (void)state;
+    ls_tensor *image = ls_cast(shaped(LS_SHAPE(1, 1, 2, 3), ls_arange(6)), LS_FLOAT64);
+    ls_tensor *weight = shaped(LS_SHAPE(1, 1, 2, 2), VALUES(1, 10, 100, 1000));
+    expect_values(ls_conv2d(image, weight, VALUES(0.5), NULL), 4310.5, 5421.5);
+    const ls_pool_opts *ragged = LS_OPTS(ls_pool_opts, .ceil_mode = true);
+    expect_values(ls_max_pool2d(image, LS_SHAPE(2), ragged), 4, 5);
+    expect_values(ls_avg_pool2d(image, LS_SHAPE(2), ragged), 2, 3.5);
+}
+
+static void batch_norm_tracks_the_unbiased_variance_and_skips_an_empty_batch(void **state) {
+    (void)state;
+    ls_tensor *mean = VALUES(10);
+    ls_tensor *variance = VALUES(1);
+    const ls_batch_norm_opts *opts =
+        LS_OPTS(ls_batch_norm_opts, .training = true, .momentum = 0.5, .eps = 0);
+    ls_tensor *x = shaped(LS_SHAPE(2, 1), VALUES(1, 5));
+    expect_values(ls_batch_norm(x, mean, variance, NULL, NULL, opts), -1, 1);
+    ls_batch_norm(ls_narrow(x, 0, 0, 0), mean, variance, NULL, NULL, opts);
+    ls_batch_norm(ls_narrow(x, 0, 0, 1), mean, variance, NULL, NULL, opts);
+    expect_error(LS_ERR_ARGUMENT, "more than one value for each channel");
+    expect_values(mean, 6.5);
+    expect_values(variance, 4.5);
+}
+
+static void wrong_indices_and_windows_are_refused(void **state) {
+    (void)state;
+    ls_tensor *x = zeros(LS_SHAPE(2, 3));
+    ls_tensor *image = zeros(LS_SHAPE(1, 2, 3, 3));
+    ls_tensor *parts[2];
+    ls_index_select(x, 0, ls_arange(3));
+    expect_error(LS_ERR_ARGUMENT, "index_select: the index at position 2 is 2, outside 0 to 1");
+    ls_index(x, 1, (ls_tensor *[]){ls_full(LS_INT64, LS_SCALAR, -3)});
+    expect_error(LS_ERR_ARGUMENT, "index: the index at position 0 is -3");
+    ls_index_select(zeros(LS_SHAPE(0)), 0, ls_arange(1));
+    expect_error(LS_ERR_ARGUMENT, "has no position to index");
+    ls_gather(x, 1, ls_zeros(LS_INT64, LS_SHAPE(3, 1)));
+    expect_error(LS_ERR_ARGUMENT, "an index of [3, 1] does not fit within float32 [2, 3]");
+    ls_split(x, 1, 2, (int64_t[]){4, -1}, parts);
+    expect_error(LS_ERR_ARGUMENT, "do not make up dimension 1");
+    ls_cat(2, (ls_tensor *[]){x, zeros(LS_SHAPE(3, 3))}, 1);
+    expect_error(LS_ERR_ARGUMENT, "cat: tensor 1 is [3, 3], which does not fit the first, [2, 3]");
+    ls_amax(zeros(LS_SHAPE(2, 0)), NULL);
+    expect_error(LS_ERR_ARGUMENT, "have no elements");
+    ls_conv2d(image, zeros(LS_SHAPE(4, 3, 1, 1)), NULL, NULL);
+    expect_error(LS_ERR_ARGUMENT, "but got [1, 2, 3, 3] and [4, 3, 1, 1]");
+    ls_conv2d(image, zeros(LS_SHAPE(4, 2, 4, 1)), NULL, NULL);
+    expect_error(LS_ERR_ARGUMENT, "a window that spans 4 does not fit 3 positions");
+    ls_max_pool2d(image, LS_SHAPE(2), LS_OPTS(ls_pool_opts, .padding = LS_SHAPE(2)));
+    expect_error(LS_ERR_ARGUMENT, "more than half a window");
+    ls_max_pool2d(image, LS_SHAPE(2),
+                  LS_OPTS(ls_pool_opts, .padding = LS_SHAPE(1), .dilation = LS_SHAPE(4)));
+    expect_error(LS_ERR_ARGUMENT, "nothing but padding");
+    ls_attention(image, image, image, LS_OPTS(ls_attention_opts, .mask = x));
+    expect_error(LS_ERR_ARGUMENT, "broadcast to [1, 2, 3, 3], but is float32 [2, 3]");
+}
+
 static void wrong_shapes_are_refused_with_the_op_and_the_shapes(void **state) {
     (void)state;
     ls_tensor *x = zeros(LS_SHAPE(2, 3));
@@ -157,6 +240,12 @@ static void wrong_types_and_values_are_refused(void **state) {
     expect_error(LS_ERR_ARGUMENT, "needs a floating type");
     ls_add(ls_cast(x, LS_BOOL), ls_cast(x, LS_BOOL));
     expect_error(LS_ERR_ARGUMENT, "bool has no arithmetic");
+    ls_scale(ls_arange(2), 0.5);
+    expect_error(LS_ERR_ARGUMENT, "scale: int64 cannot hold 0.5");
+    ls_scalar_like(ls_cast(x, LS_UINT8), -1);
+    expect_error(LS_ERR_ARGUMENT, "uint8 cannot hold -1");
+    ls_where(x, x, x);
+    expect_error(LS_ERR_ARGUMENT, "the condition must be bool");
     ls_dropout(x, 1);
     expect_error(LS_ERR_ARGUMENT, "below 1");
     ls_embedding(ls_arange(3), x, NULL);
@@ -179,6 +268,11 @@ int main(void) {
         TEST(loss_of_nothing_is_zero_with_zero_gradient),
         TEST(dropout_keeps_the_mean_and_drops_its_share),
         TEST(dropout_masks_follow_the_sample_and_change_with_the_step),
+        TEST(ties_share_the_gradient_or_give_it_to_the_first),
+        TEST(integers_stay_exact_beyond_a_double),
+        TEST(convolution_and_pools),
+        TEST(batch_norm_tracks_the_unbiased_variance_and_skips_an_empty_batch),
+        TEST(wrong_indices_and_windows_are_refused),
         TEST(wrong_shapes_are_refused_with_the_op_and_the_shapes),
         TEST(wrong_types_and_values_are_refused),
     };
