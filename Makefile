@@ -8,7 +8,7 @@ MAKEFLAGS += --no-print-directory
 CTEST = ctest --output-on-failure --no-tests=error --parallel $(JOBS)
 C_FILES = $(shell find include src cli examples bench tests -name '*.[ch]')
 
-.PHONY: all demo test test-full install lint format clean
+.PHONY: all demo test test-python test-full install lint format clean
 .NOTPARALLEL:
 
 all:
@@ -28,6 +28,10 @@ test:
 	@scripts/setup.sh test
 	@$(MAKE) all CMAKE_FLAGS="$(CMAKE_FLAGS) -DLOCKSTEP_BUILD_TESTS=ON"
 	@$(CTEST) --test-dir build
+
+# Compares the shared library with PyTorch. PYTEST_FLAGS picks tests, such as -k conv2d.
+test-python: all
+	@python=$$(scripts/python-env.sh test) && "$$python" -m pytest -q $(PYTEST_FLAGS)
 
 # Builds and tests one of the presets: test-clang, test-asan, test-tsan or test-cblas.
 test-%:
@@ -50,6 +54,7 @@ lint:
 
 format:
 	@clang-format -i $(C_FILES)
+	@python=$$(scripts/python-env.sh lint) && "$$python" -m ruff format --quiet
 
 clean:
 	rm -rf build

@@ -7,6 +7,10 @@ scripts/check-layers.sh
 find include src cli examples bench tests -name '*.[ch]' -print0 | xargs -0 clang-format --dry-run --Werror
 find .ci scripts tests -type f \( -name '*.sh' -o -name run \) -print0 | xargs -0 shellcheck
 
+python=$(scripts/python-env.sh lint)
+"$python" -m ruff format --quiet --diff
+"$python" -m ruff check --quiet
+
 cmake --preset clang >/dev/null
 # One file to a run, since the analyzer carries state from one to the next. The CBLAS binding is the
 # one file that this build leaves out.

@@ -2,7 +2,7 @@
 # Makes sure that what a task needs is there. On Debian and Ubuntu it installs what is missing.
 # Elsewhere, or if LOCKSTEP_NO_INSTALL is set, it names the packages and fails.
 #
-# Usage: scripts/setup.sh build|test|lint|full
+# Usage: scripts/setup.sh build|test|lint|python|full
 set -euo pipefail
 
 apt=()
@@ -31,6 +31,10 @@ need() {
 
 has_clang_header() {
     has_header "$1" clang
+}
+
+has_python_module() {
+    python3 -c "import $1" 2>/dev/null
 }
 
 need_build() {
@@ -64,6 +68,10 @@ need_lint() {
     need has_program shellcheck shellcheck ShellCheck shellcheck
 }
 
+need_python() {
+    need has_python_module ensurepip python3-venv python3 python
+}
+
 need_full() {
     need_test
     need has_header openblas_config.h libopenblas-dev openblas-devel openblas
@@ -95,9 +103,9 @@ install_packages() {
 }
 
 case ${1:-} in
-build | test | lint | full) "need_$1" ;;
+build | test | lint | python | full) "need_$1" ;;
 *)
-    echo "usage: $0 build|test|lint|full" >&2
+    echo "usage: $0 build|test|lint|python|full" >&2
     exit 2
     ;;
 esac

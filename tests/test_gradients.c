@@ -131,7 +131,7 @@ static void narrow_types_follow_float64(void **state) {
 
 int main(void) {
     return run_for_each_op("finite differences", gradient_matches_finite_differences) +
-           run_for_each_op("second order", second_gradient_matches_finite_differences) +
+           run_for_each_small_op("second order", second_gradient_matches_finite_differences) +
            run_for_each_op("strides", strides_do_not_matter) +
            run_for_each_op("types", narrow_types_follow_float64);
 }

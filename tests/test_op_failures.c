@@ -34,8 +34,8 @@ static void fail_each_allocation(const op_case *tested, ls_tensor *const *inputs
     }
 }
 
-static void failure_is_an_error_and_leaks_nothing(void **state) {
-    const op_case *tested = *state;
+static void expect_clean_failures(const op_case *tested, int threads) {
+    ls_set_threads(threads);
     ls_tensor *inputs[MOST_INPUTS];
     make_inputs(tested, inputs);
     for (int i = 0; i < tested->input_count; i++) {
@@ -47,6 +47,19 @@ static void failure_is_an_error_and_leaks_nothing(void **state) {
     }
 }
 
+static void failure_is_an_error_and_leaks_nothing(void **state) {
+    expect_clean_failures(*state, 1);
+}
+
+/* At this pitch, each thread of the product takes scratch space of its own. */
+static void failure_on_a_kernels_thread_reaches_the_caller(void **state) {
+    (void)state;
+    expect_clean_failures(
+        &(op_case){"", NULL, 2, {{2, {256, 256}}, {2, {256, 256}}}, .binary = ls_matmul}, 2);
+}
+
 int main(void) {
-    return run_for_each_op("failed allocations", failure_is_an_error_and_leaks_nothing) > 0;
+    const struct CMUnitTest tests[] = {TEST(failure_on_a_kernels_thread_reaches_the_caller)};
+    int failures = run_for_each_op("failed allocations", failure_is_an_error_and_leaks_nothing);
+    return failures + cmocka_run_group_tests(tests, NULL, NULL) > 0;
 }

@@ -109,7 +109,7 @@ class Library:
         return ctypes.pointer(struct(size=ctypes.sizeof(struct), **values))
 
     def convert(self, value, c_type):
-        if c_type is Shape:
+        if c_type is Shape and not isinstance(value, Shape):
             dims = [value] if isinstance(value, int) else list(value)
             return Shape(len(dims), tuple(dims))
         if isinstance(value, torch.dtype):

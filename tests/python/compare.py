@@ -13,7 +13,12 @@ from binding import borrow, filled, ls, to_torch
 
 # Of the largest expected magnitude, or of 1 if that is larger. That of float64 leaves room for the
 # 1e-12 that PyTorch adds to the denominators of binary_cross_entropy's second gradient.
-TOLERANCES = {torch.float64: 1e-10, torch.float32: 2e-5, torch.float16: 2**-7, torch.bfloat16: 2**-4}
+TOLERANCES = {
+    torch.float64: 1e-10,
+    torch.float32: 2e-5,
+    torch.float16: 2**-7,
+    torch.bfloat16: 2**-4,
+}
 
 
 @dataclass

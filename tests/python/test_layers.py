@@ -15,7 +15,10 @@ class SelfAttention(nn.MultiheadAttention):
 
 def image_layers():
     layers = [
-        (ls.nn_conv2d(3, 24, 3, {"padding": 1}, {"bias": False}), nn.Conv2d(3, 24, 3, 1, 1, bias=False)),
+        (
+            ls.nn_conv2d(3, 24, 3, {"padding": 1}, {"bias": False}),
+            nn.Conv2d(3, 24, 3, 1, 1, bias=False),
+        ),
         (ls.nn_batch_norm(24, momentum=0.3), nn.BatchNorm2d(24, momentum=0.3)),
         (ls.nn_silu(), nn.SiLU()),
         (ls.nn_max_pool2d(2), nn.MaxPool2d(2)),

@@ -104,7 +104,7 @@ void expect_same_outcome(const op_case *tested, op_outcome actual, op_outcome ex
     }
 }
 
-int run_for_each_op(const char *title, CMUnitTestFunction test) {
+static int run_cases(const char *title, CMUnitTestFunction test, bool only_small) {
     static const op_case *const families[] = {elementwise_cases, shapes_cases, reductions_cases,
                                               layers_cases,      images_cases, losses_cases};
     enum { MOST_IN_FAMILY = 128 };
@@ -114,10 +114,20 @@ int run_for_each_op(const char *title, CMUnitTestFunction test) {
         size_t count = 0;
         for (const op_case *tested = families[f]; tested->name != NULL; tested++) {
             assert_true(count < MOST_IN_FAMILY);
-            units[count++] =
-                (struct CMUnitTest){tested->name, test, enter_test, leave_test, (void *)tested};
+            if (!only_small || is_small(tested)) {
+                units[count++] =
+                    (struct CMUnitTest){tested->name, test, enter_test, leave_test, (void *)tested};
+            }
         }
         failures += _cmocka_run_group_tests(title, units, count, NULL, NULL);
     }
     return failures;
+}
+
+int run_for_each_op(const char *title, CMUnitTestFunction test) {
+    return run_cases(title, test, false);
+}
+
+int run_for_each_small_op(const char *title, CMUnitTestFunction test) {
+    return run_cases(title, test, true);
 }

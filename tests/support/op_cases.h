@@ -54,5 +54,6 @@ void expect_same_outcome(const op_case *tested, op_outcome actual, op_outcome ex
 
 /* Runs `test` once for each case, which it finds in its state. */
 int run_for_each_op(const char *title, CMUnitTestFunction test);
+int run_for_each_small_op(const char *title, CMUnitTestFunction test);
 
 #endif

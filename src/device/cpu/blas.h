@@ -24,7 +24,17 @@ static inline ls__matrix ls__matrix_from(ls__matrix matrix, int64_t row, int64_t
     return matrix;
 }
 
-/* Runs on the calling thread alone, and on several at once. False if the library failed. */
-bool ls__blas_multiply(const ls__product *product);
+/* Runs on the calling thread alone, and on several at once. So it leaves no error pending, and
+ * gives LS_ERR_MEMORY, or LS_ERR_SYSTEM if the library failed in another way. */
+ls_status ls__blas_multiply(const ls__product *product);
+
+/* Makes that outcome the calling thread's error, once all its parts have ended. */
+static inline void ls__blas_report(ls_status status) {
+    if (status != LS_OK) {
+        ls_error_set(status, "%s",
+                     status == LS_ERR_MEMORY ? "out of memory in a matrix product"
+                                             : "the matrix library could not make a product");
+    }
+}
 
 #endif

@@ -13,9 +13,9 @@ __attribute__((constructor)) static void keep_library_to_one_thread(void) {
 #endif
 }
 
-bool ls__blas_multiply(const ls__product *p) {
+ls_status ls__blas_multiply(const ls__product *p) {
     if ((p->m | p->n | p->k | p->a.pitch | p->b.pitch | p->out_pitch) > INT_MAX) {
-        return false;
+        return LS_ERR_SYSTEM;
     }
     /* Libraries built on OpenMP size their team by this setting of the calling thread. */
     int program_threads = omp_get_max_threads();
@@ -25,5 +25,5 @@ bool ls__blas_multiply(const ls__product *p) {
                 p->a.data, (int)p->a.pitch, p->b.data, (int)p->b.pitch, p->accumulate ? 1 : 0,
                 p->out, (int)p->out_pitch);
     omp_set_num_threads(program_threads);
-    return true;
+    return LS_OK;
 }

@@ -18,7 +18,7 @@ enum {
     LEAST_REUSE = 64, /* of each element, for the copy to pay */
 };
 
-static bool multiply(const ls__product *p) {
+static ls_status multiply(const ls__product *p) {
     /* oneDNN sizes its team by this setting, which belongs to the calling thread. */
     int program_threads = omp_get_max_threads();
     omp_set_num_threads(1);
@@ -26,7 +26,10 @@ static bool multiply(const ls__product *p) {
                                       p->m, p->n, p->k, 1, p->a.data, p->a.pitch, p->b.data,
                                       p->b.pitch, p->accumulate ? 1 : 0, p->out, p->out_pitch);
     omp_set_num_threads(program_threads);
-    return status == dnnl_success;
+    if (status == dnnl_success) {
+        return LS_OK;
+    }
+    return status == dnnl_out_of_memory ? LS_ERR_MEMORY : LS_ERR_SYSTEM;
 }
 
 /* Copies `rows` stored rows of `width` floats. */
@@ -39,7 +42,7 @@ static ls__matrix padded_copy(ls__matrix from, int64_t rows, int64_t width, floa
     return (ls__matrix){to, pitch, from.transposed};
 }
 
-bool ls__blas_multiply(const ls__product *p) {
+ls_status ls__blas_multiply(const ls__product *p) {
     bool pads_a = p->a.transposed && p->a.pitch % AWKWARD_PITCH == 0 && p->n >= LEAST_REUSE;
     bool pads_b = !p->b.transposed && p->b.pitch % AWKWARD_PITCH == 0 && p->m >= LEAST_REUSE;
     if (!pads_a && !pads_b) {
@@ -49,8 +52,12 @@ bool ls__blas_multiply(const ls__product *p) {
     int64_t b_floats = pads_b ? SLAB_DEPTH * (p->n + PADDING) : 0;
     size_t bytes = (size_t)(a_floats + b_floats) * sizeof(float);
     float *scratch = ls__cpu_allocate(bytes);
-    bool is_right = scratch != NULL;
-    for (int64_t done = 0; is_right && done < p->k; done += SLAB_DEPTH) {
+    if (scratch == NULL) {
+        ls_error_clear();
+        return LS_ERR_MEMORY;
+    }
+    ls_status status = LS_OK;
+    for (int64_t done = 0; status == LS_OK && done < p->k; done += SLAB_DEPTH) {
         ls__product slab = *p;
         slab.k = ls__min(SLAB_DEPTH, p->k - done);
         slab.accumulate = p->accumulate || done > 0;
@@ -62,8 +69,8 @@ bool ls__blas_multiply(const ls__product *p) {
         if (pads_b) {
             slab.b = padded_copy(slab.b, slab.k, p->n, scratch + a_floats);
         }
-        is_right = multiply(&slab);
+        status = multiply(&slab);
     }
     ls__cpu_deallocate(scratch, bytes);
-    return is_right;
+    return status;
 }

@@ -2,7 +2,6 @@
  * thread. So threads mean the same with any library, and no sum is ever split between them. */
 #include "device/cpu/matmul.h"
 
-#include <inttypes.h>
 #include <stdatomic.h>
 #include <string.h>
 
@@ -17,7 +16,7 @@ typedef struct band_job {
     const ls__matmul_args *args;
     bool by_rows;
     int64_t units; /* in one product */
-    atomic_bool *failed;
+    _Atomic ls_status *failure;
 } band_job;
 
 /* Units [begin, end) of product number `index` of the batch. */
@@ -47,8 +46,9 @@ static void multiply_band(const band_job *job, int64_t index, int64_t begin, int
             memset(band.out + i * band.out_pitch, 0, row_bytes);
         }
     }
-    if (band.k > 0 && !ls__blas_multiply(&band)) {
-        atomic_store(job->failed, true);
+    ls_status status = band.k > 0 ? ls__blas_multiply(&band) : LS_OK;
+    if (status != LS_OK) {
+        atomic_store(job->failure, status);
     }
 }
 
@@ -65,15 +65,10 @@ void ls__cpu_matmul(const ls__matmul_args *args) {
     if (args->m == 0 || args->n == 0) {
         return;
     }
-    atomic_bool failed = false;
+    _Atomic ls_status failure = LS_OK;
     int64_t units = ls__divide_up(ls__max(args->m, args->n), BAND_UNIT);
-    band_job job = {args, args->m >= args->n, units, &failed};
+    band_job job = {args, args->m >= args->n, units, &failure};
     ls__parallel_for(args->batch * units, ls__min(args->m, args->n) * args->k, multiply_bands,
                      &job);
-    if (atomic_load(&failed)) {
-        ls_error_set(LS_ERR_SYSTEM,
-                     "the matrix library could not multiply [%" PRId64 ", %" PRId64 "] by [%" PRId64
-                     ", %" PRId64 "]",
-                     args->m, args->k, args->k, args->n);
-    }
+    ls__blas_report(atomic_load(&failure));
 }

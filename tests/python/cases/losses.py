@@ -73,7 +73,11 @@ def add_class_case(name, variant="", smooths=False, weighs=False, is_soft=False)
         return Call(
             lambda x, t, weight: getattr(ls, name)(x, t, weight=weight, reduction=ours, **how),
             in_torch,
-            [d.tensor([*leading, classes]), targets, d.maybe([classes], low=0.5) if weighs else None],
+            [
+                d.tensor([*leading, classes]),
+                targets,
+                d.maybe([classes], low=0.5) if weighs else None,
+            ],
             constants=(2,),
         )
 

@@ -129,7 +129,7 @@ static void for_each_tap(const band *b, tap_fn visit) {
     }
 }
 
-static bool band_result(const band *b) {
+static ls_status band_result(const band *b) {
     const ls__conv_args *args = b->args;
     int64_t depth = depth_of(args);
     int64_t windows = b->rows * args->x.out;
@@ -146,21 +146,21 @@ static bool band_result(const band *b) {
         .b = {b->columns, windows, false}, b->result, plane, .accumulate = args->bias != NULL});
 }
 
-static bool band_image(const band *b) {
+static ls_status band_image(const band *b) {
     const ls__conv_args *args = b->args;
     int64_t depth = depth_of(args);
     int64_t windows = b->rows * args->x.out;
     if (b->first == 0) {
         row_zero(b->image, args->inputs * args->y.in * args->x.in);
     }
-    bool is_right = ls__blas_multiply(
+    ls_status status = ls__blas_multiply(
         &(ls__product){depth, windows, args->outputs, .a = {b->weight, depth, true},
                        .b = {b->result, args->y.out * args->x.out, false}, b->columns, windows});
     for_each_tap(b, fold_tap);
-    return is_right;
+    return status;
 }
 
-static bool band_weight(const band *b) {
+static ls_status band_weight(const band *b) {
     const ls__conv_args *args = b->args;
     int64_t depth = depth_of(args);
     int64_t windows = b->rows * args->x.out;
@@ -173,12 +173,12 @@ static bool band_weight(const band *b) {
 /* Each part's scratch space is its matrix, and then its share of the weight if that is written. */
 typedef struct conv_job {
     const ls__conv_args *args;
-    bool (*run_band)(const band *b);
+    ls_status (*run_band)(const band *b);
     int64_t band_rows;
     int64_t matrix_floats;
     int64_t share_floats;
     float *scratch;
-    atomic_bool *failed;
+    _Atomic ls_status *failure;
 } conv_job;
 
 static float *matrix_of(const conv_job *job, int part) {
@@ -200,18 +200,19 @@ static void run_items(const void *context, ls__range items) {
             b.weight = weight + b.group * args->outputs * depth_of(args);
             b.result =
                 (float *)args->result + (item * args->outputs * args->y.out + first) * args->x.out;
-            if (!job->run_band(&b)) {
-                atomic_store(job->failed, true);
+            ls_status status = job->run_band(&b);
+            if (status != LS_OK) {
+                atomic_store(job->failure, status);
             }
         }
     }
 }
 
-static void convolve(const ls__conv_args *args, bool (*run_band)(const band *b)) {
+static void convolve(const ls__conv_args *args, ls_status (*run_band)(const band *b)) {
     int64_t depth = depth_of(args);
     int64_t most_rows = ls__divide_up(ls__max(BAND_FLOATS / depth, LEAST_COLUMNS), args->x.out);
-    atomic_bool failed = false;
-    conv_job job = {args, run_band, .failed = &failed};
+    _Atomic ls_status failure = LS_OK;
+    conv_job job = {args, run_band, .failure = &failure};
     job.band_rows = ls__divide_up(args->y.out, ls__divide_up(args->y.out, most_rows));
     job.matrix_floats = depth * job.band_rows * args->x.out;
     job.share_floats = run_band == band_weight ? args->groups * args->outputs * depth : 0;
@@ -228,9 +229,7 @@ static void convolve(const ls__conv_args *args, bool (*run_band)(const band *b))
         row_add(args->weight, matrix_of(&job, part) + job.matrix_floats, job.share_floats);
     }
     ls__cpu_deallocate(job.scratch, bytes);
-    if (atomic_load(&failed)) {
-        ls_error_set(LS_ERR_SYSTEM, "the matrix library failed in a convolution");
-    }
+    ls__blas_report(atomic_load(&failure));
 }
 
 static void conv_result(const ls__conv_args *args) {
