@@ -190,6 +190,26 @@ static void node_hooks_replace_gradients_and_are_checked(void **state) {
     expect_error(LS_ERR_ARGUMENT, "a hook returned float64 [2] for a gradient of float64 [1]");
 }
 
+static void check_output_grad(const ls_node_grads *grads, void *user) {
+    (void)user;
+    expect_values(grads->output_grads[0], 1);
+    expect_values(grads->input_grads[0], 5);
+}
+
+/* A derivative reuses the memory of its gradient when it can. */
+static void gradients_that_others_see_are_not_written_over(void **state) {
+    (void)state;
+    ls_tensor *x = leaf(VALUES(3));
+    ls_tensor *y = ls_scale(x, 5);
+    ls_node_add_post_hook(y, check_output_grad, NULL);
+    ls_backward(y, NULL);
+    y = ls_scale(x, 5);
+    ls_tensor *grads[2];
+    ls_grad(ls_add(y, ls_scale(x, 2)), 2, (ls_tensor *[]){y, x}, grads, NULL);
+    expect_values(grads[0], 1);
+    expect_values(grads[1], 7);
+}
+
 static void drop_output(const ls_node_grads *grads, void *user) {
     (void)user;
     grads->output_grads[0] = NULL;
@@ -368,6 +388,7 @@ int main(void) {
         TEST(kinds_run_in_the_stated_order_whatever_order_they_were_added_in),
         TEST(retained_gradient_is_its_own_and_adds_up),
         TEST(node_hooks_replace_gradients_and_are_checked),
+        TEST(gradients_that_others_see_are_not_written_over),
         TEST(missing_gradient_fires_node_hooks_but_no_others),
         TEST(group_hook_waits_only_for_what_the_pass_reaches),
         TEST(hook_can_ask_about_its_pass),

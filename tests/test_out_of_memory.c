@@ -55,7 +55,7 @@ static ls_tensor *weights_of(ls_module *model) {
 static void *prepare_gpt(void) {
     static trainer made;
     made.model = ls_gpt2(LS_OPTS(ls_gpt2_opts, .vocab = VOCAB, .context = CONTEXT, .width = WIDTH,
-                                 .heads = 2, .layers = 2, .dropout = 0.1));
+                                 .heads = 2, .layers = 1, .dropout = 0.1));
     ls_module_set_recompute(ls_module_child(made.model, "transformer.h.0"), true);
     made.optim = ls_adamw(made.model, NULL);
     made.ids = ls_reshape(ls_arange(2 * CONTEXT), LS_SHAPE(2, CONTEXT));

@@ -151,13 +151,16 @@ static void finalize_owner(void *tensor) {
     leaf->is_orphan = true;
     ls__unlock(leaf);
     ls_release(dropped);
+    ls_release(((ls_tensor *)tensor)->twin);
     ls__tensor_finalize(tensor);
 }
 
 static void make_leaf(ls_tensor *tensor) {
     ls_scope scope = ls_scope_begin();
+    ls_tensor *twin = ls__scope_adopt(ls__retained_alias(tensor));
     ls__node *node = ls__node_new(&ls__leaf_type, 0, 1);
     if (node != NULL) {
+        tensor->twin = ls_retain(twin);
         /* A leaf runs as soon as it is ready, so that its gradient can be sent on its way. */
         node->sequence = UINT64_MAX;
         ls__node_set_output(node, 0, tensor);

@@ -12,7 +12,7 @@ ls__arithmetic ls__engine_ops;
 
 static void finalize_node(void *object) {
     ls__node *node = object;
-    if (node->has_saved) {
+    if (node->has_saved && atomic_load(&node->saved_use) == 0) { /* so no pass has freed them */
         ls__free_saved(node);
     }
     for (int i = 0; i < node->input_count; i++) {
@@ -78,6 +78,9 @@ void ls__node_set_output(ls__node *node, int index, ls_tensor *output) {
 bool ls__needs_grad(const ls__node *node, int input) {
     if (node == NULL || input >= node->input_count || node->inputs[input].node == NULL) {
         return false;
+    }
+    if (!atomic_load_explicit(&node->has_been_pruned, memory_order_relaxed)) {
+        return true;
     }
     const ls__step *step = ls__this_thread.step;
     return step == NULL || step->node != node || step->targets[input] != LS__NOWHERE;

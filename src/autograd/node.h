@@ -15,9 +15,9 @@ enum { LS__FEW_INPUTS = 4 };
 typedef struct ls__node_type {
     const char *name;
     /* Sets input_grads[i] where ls__needs_grad(node, i); one left NULL counts as zeros. It runs in
-     * a scope of its own, and only if some output has a gradient; the others' are NULL. It never
-     * writes to those. The engine sums a result down to the shape of an input that was broadcast,
-     * and converts its type.
+     * a scope of its own, and only if some output has a gradient; the others' are NULL. It writes
+     * to those only through ls__result_over. The engine sums a result down to the shape of an input
+     * that was broadcast, and converts its type.
      *
      * ls__is_recording() is true in here exactly when the pass is itself to be differentiated. The
      * results must then come from recorded ops on the gradients and the saved tensors. */
@@ -50,8 +50,9 @@ struct ls__node {
     int64_t height;    /* the most edges on a path down from here */
     int input_count;
     int output_count;
-    struct ls__hook *hooks;    /* under the node's lock */
-    atomic_bool has_had_hooks; /* spares most nodes that lock */
+    struct ls__hook *hooks;      /* under the node's lock */
+    atomic_bool has_had_hooks;   /* spares most nodes that lock */
+    atomic_bool has_been_pruned; /* by any pass; spares the others a look at the running one */
     bool has_saved;
     atomic_int saved_use; /* see saved.c */
     char *origin;         /* where it was recorded; only in anomaly mode */

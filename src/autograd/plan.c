@@ -34,9 +34,6 @@ size_t ls__plan_index(const ls__plan *plan, ls__edge edge) {
 
 /* Makes room for one more task, and keeps the table at most half full. */
 static bool make_room(ls__plan *plan) {
-    if (plan->task_count < plan->task_capacity && 2 * plan->task_count < plan->slot_count) {
-        return true;
-    }
     ls__task *tasks = ls__grow(plan->tasks, &plan->task_capacity, plan->task_count, sizeof *tasks);
     if (tasks == NULL) {
         return false;
@@ -61,7 +58,9 @@ static bool make_room(ls__plan *plan) {
 
 /* The index of the node's task, which is added if it is new. LS__NOWHERE on failure. */
 static size_t reach(ls__plan *plan, ls__node *node) {
-    if (!make_room(plan)) {
+    bool has_room =
+        plan->task_count < plan->task_capacity && 2 * plan->task_count < plan->slot_count;
+    if (!has_room && !make_room(plan)) {
         return LS__NOWHERE;
     }
     size_t *slot = slot_for(plan, node);
@@ -126,7 +125,8 @@ static int compare_heights(const void *a, const void *b) {
 
 /* All that the task leads to have been decided. It runs if any of its edges is of use. */
 static void decide(ls__plan *plan, ls__task *task) {
-    const ls__node *node = task->node;
+    ls__node *node = task->node;
+    atomic_store_explicit(&node->has_been_pruned, true, memory_order_relaxed);
     task->runs = false;
     for (int i = 0; i < node->input_count; i++) {
         size_t *target = &plan->targets[task->first_target + (size_t)i];

@@ -57,16 +57,28 @@ void ls__saved_fill(ls__saved *saved, const ls_tensor *tensor, const ls__node *o
     ls__saver *saver = ls__this_thread.saver;
     saved->version = atomic_load_explicit(&tensor->storage->version, memory_order_relaxed);
     if (saver == NULL) {
-        saved->tensor = ls__retained_alias(tensor);
+        saved->tensor =
+            tensor->twin != NULL ? ls__retain(tensor->twin) : ls__retained_alias(tensor);
     } else {
         saved->parcel = pack(saver, tensor, owner);
     }
 }
 
+/* A node must not hold itself, and need not hold its first inputs twice. */
+static bool is_held_already(const ls__node *node, const ls__node *other) {
+    for (int i = 0; i < node->input_count && i < LS__FEW_INPUTS; i++) {
+        if (node->inputs[i].node == other) {
+            return true;
+        }
+    }
+    return other == node;
+}
+
 static void save_at(ls__node *node, int slot, const ls_tensor *tensor, ls__edge place) {
     node->has_saved = true;
     node->saved[slot].place = place;
-    ls__retain(place.node == node ? NULL : place.node);
+    node->saved[slot].holds_place = !is_held_already(node, place.node);
+    ls__retain(node->saved[slot].holds_place ? place.node : NULL);
     ls__saved_fill(&node->saved[slot], tensor, node);
 }
 
@@ -191,10 +203,8 @@ void ls__saved_clear(ls__saved *saved) {
 void ls__free_saved(ls__node *node) {
     for (int slot = 0; slot < node->type->saved_count; slot++) {
         ls__saved *saved = &node->saved[slot];
-        if (saved->tensor != NULL || saved->parcel != NULL || saved->place.node != NULL) {
-            ls__release(saved->place.node == node ? NULL : saved->place.node);
-            ls__saved_clear(saved);
-        }
+        ls__release(saved->holds_place ? saved->place.node : NULL);
+        ls__saved_clear(saved);
     }
 }
 

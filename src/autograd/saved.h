@@ -46,7 +46,8 @@ typedef struct ls__saved {
     ls_tensor *tensor;         /* a handle outside the graph; NULL if it was packed */
     struct ls__parcel *parcel; /* what a saver made of it */
     uint64_t version;
-    ls__edge place; /* a reference, unless it is an output of the node that saved it */
+    ls__edge place;
+    bool holds_place; /* as a reference */
 } ls__saved;
 
 /* Fills an empty slot, through the thread's saver if it has one, but gives it no place. */

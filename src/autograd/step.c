@@ -74,6 +74,12 @@ static void differentiate(ls__step *step, ls__node *node, ls_tensor **output_gra
                           ls_tensor **input_grads) {
     ls__context *context = &ls__this_thread;
     ls_scope scope = ls_scope_begin();
+    if (atomic_load(&node->has_had_hooks) && node->type != &ls__leaf_type) {
+        /* A post-hook is shown these, so the derivative must not find them free to write over. */
+        for (int output = 0; output < node->output_count; output++) {
+            ls__scope_hold(output_grads[output]);
+        }
+    }
     context->step = step;
     node->type->backward(node, output_grads, input_grads);
     context->step = NULL;

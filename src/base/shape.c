@@ -31,10 +31,6 @@ static int64_t size_from_end(const ls_shape *shape, int back) {
 }
 
 bool ls__shape_broadcast(const ls_shape *a, const ls_shape *b, ls_shape *result) {
-    if (ls__shape_equal(a, b)) {
-        *result = *a;
-        return true;
-    }
     *result = (ls_shape){.ndim = a->ndim > b->ndim ? a->ndim : b->ndim};
     for (int back = 1; back <= result->ndim; back++) {
         int64_t size_a = size_from_end(a, back);

@@ -69,6 +69,18 @@ static inline void vec_store(float *to, vec x) {
     memcpy(to, &x, sizeof x);
 }
 
+/* Copies fewer floats than there are lanes, in a few moves of fixed sizes. */
+static inline void vec_copy_few(float *to, const float *from, int64_t count) {
+#pragma GCC unroll 4
+    for (int size = VEC_LANES / 2; size > 0; size /= 2) {
+        if (count & size) {
+            memcpy(to, from, (size_t)size * sizeof *to);
+            to += size;
+            from += size;
+        }
+    }
+}
+
 /* Loads at most `left` floats and fills the other lanes with `filler`. With vec_store_upto, this
  * lets one loop serve the ragged end of a row as well. */
 static inline vec vec_load_or(const float *from, int64_t left, float filler) {
@@ -76,9 +88,8 @@ static inline vec vec_load_or(const float *from, int64_t left, float filler) {
         return vec_load(from);
     }
     float lanes[VEC_LANES];
-    for (int lane = 0; lane < VEC_LANES; lane++) {
-        lanes[lane] = lane < left ? from[lane] : filler;
-    }
+    vec_store(lanes, vec_of(filler));
+    vec_copy_few(lanes, from, left < 0 ? 0 : left);
     return vec_load(lanes);
 }
 
@@ -93,9 +104,7 @@ static inline void vec_store_upto(float *to, int64_t left, vec x) {
     }
     float lanes[VEC_LANES];
     vec_store(lanes, x);
-    for (int lane = 0; lane < left; lane++) {
-        to[lane] = lanes[lane];
-    }
+    vec_copy_few(to, lanes, left < 0 ? 0 : left);
 }
 
 static inline vec vec_select(vec_int where, vec then, vec otherwise) {

@@ -29,12 +29,15 @@ typedef void (*save_fn)(ls__node *node, const ls_tensor *a, const ls_tensor *b);
 static ls_tensor *binary(const ls__node_type *type, ls__map_kernel kernel, ls_tensor *a,
                          ls_tensor *b, save_fn save) {
     ls_shape shape;
-    if (!ls__check_broadcast(type->name, &a->layout.shape, &b->layout.shape, &shape)) {
+    bool are_alike = ls__shape_equal(&a->layout.shape, &b->layout.shape);
+    if (!are_alike &&
+        !ls__check_broadcast(type->name, &a->layout.shape, &b->layout.shape, &shape)) {
         return NULL;
     }
     ls__op op = ls__op_begin(type->name);
     ls_tensor *out =
-        ls__map(kernel, ls__empty(type->name, a->storage->device, a->dtype, shape), a, b, 0);
+        are_alike ? ls__empty_like(a) : ls__empty(type->name, a->storage->device, a->dtype, shape);
+    out = ls__map(kernel, out, a, b, 0);
     ls__node *node = ls__record(type, out, (ls__inputs){{a, b}});
     if (node != NULL && save != NULL) {
         save(node, a, b);
@@ -81,12 +84,22 @@ static void mul_save(ls__node *node, const ls_tensor *a, const ls_tensor *b) {
     ls__save(node, SAVED_B, ls__needs_grad(node, 0) ? b : NULL);
 }
 
-static void mul_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {
-    if (ls__needs_grad(node, 0)) {
-        input_grads[0] = ls_mul(grads[0], ls__saved_tensor(node, SAVED_B));
+static ls_tensor *times_saved(const ls__node *node, int slot, ls_tensor *grad, bool is_last_use) {
+    ls_tensor *factor = ls__saved_tensor(node, slot);
+    if (ls__is_recording()) {
+        return ls_mul(grad, factor);
     }
+    ls_tensor *out = is_last_use ? ls__result_over(grad) : ls__empty_like(grad);
+    return ls__map(ls__kernels_for(grad)->mul, out, grad, factor, 0);
+}
+
+static void mul_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {
+    bool needs_a = ls__needs_grad(node, 0);
     if (ls__needs_grad(node, 1)) {
-        input_grads[1] = ls_mul(grads[0], ls__saved_tensor(node, SAVED_A));
+        input_grads[1] = times_saved(node, SAVED_A, grads[0], !needs_a);
+    }
+    if (needs_a) {
+        input_grads[0] = times_saved(node, SAVED_B, grads[0], true);
     }
 }
 
@@ -230,7 +243,8 @@ static ls_tensor *scale_chain(ls__chain at) {
 }
 
 ls_tensor *ls_scale(ls_tensor *x, double factor) {
-    static const ls__unary unary = {LS__UNARY(scale), LS__KEEPS_NOTHING, scale_chain};
+    static const ls__unary unary = {LS__UNARY(scale), LS__KEEPS_NOTHING, scale_chain,
+                                    LS__KERNEL(scale)};
     return with_number(&unary, x, factor, ls_mul);
 }
 

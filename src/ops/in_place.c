@@ -1,6 +1,5 @@
 /* A write that needs no history is one kernel. Any other computes the new value with the ordinary
  * op, whose node then knows the derivative, and has the engine write that over the target. */
-#include "autograd/anomaly.h"
 #include "autograd/place.h"
 #include "ops/op.h"
 

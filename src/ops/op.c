@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 
-#include "autograd/anomaly.h"
 #include "autograd/place.h"
 
 /* Every op links this file, so the table is there whenever a graph is, in a static build too. */
@@ -35,22 +34,6 @@ bool ls__check_floats(const char *op, int required, ls__inputs inputs) {
                      ls__tensor_phrase(inputs.tensors[0]).text);
     }
     return ls_ok();
-}
-
-ls__op ls__op_begin(const char *name) {
-    ls__op op = {ls_scope_begin(), ls__span_begin("op", name), ls__seeks_anomalies()};
-    if (op.is_watched) {
-        ls__anomaly_op_begin(name);
-    }
-    return op;
-}
-
-ls_tensor *ls__op_end(ls__op op, ls_tensor *result) {
-    if (op.is_watched) {
-        ls__anomaly_op_end(1, &result);
-    }
-    ls__span_end(op.span);
-    return ls_scope_end_keeping(op.scope, result);
 }
 
 ls_status ls__op_end_many(ls__op op, int count, ls_tensor **results) {
@@ -101,8 +84,10 @@ static bool needs_node(int result_count, ls_tensor *const *results, int input_co
     return false;
 }
 
-ls__node *ls__record_many(const ls__node_type *type, int result_count, ls_tensor *const *results,
-                          int input_count, ls_tensor *const *inputs) {
+/* Inlined, so that the usual case of one result has no loops over them. */
+__attribute__((always_inline)) static inline ls__node *
+record(const ls__node_type *type, int result_count, ls_tensor *const *results, int input_count,
+       ls_tensor *const *inputs) {
     bool is_view = input_count > 0 && note_views(result_count, results, inputs[0]);
     if (ls__seeks_anomalies() && !is_view) {
         ls__anomaly_note(type, result_count, results, input_count, inputs);
@@ -122,12 +107,17 @@ ls__node *ls__record_many(const ls__node_type *type, int result_count, ls_tensor
     return node;
 }
 
+ls__node *ls__record_many(const ls__node_type *type, int result_count, ls_tensor *const *results,
+                          int input_count, ls_tensor *const *inputs) {
+    return record(type, result_count, results, input_count, inputs);
+}
+
 ls__node *ls__record(const ls__node_type *type, ls_tensor *result, ls__inputs inputs) {
     int count = LS__FEW_INPUTS;
     while (count > 0 && inputs.tensors[count - 1] == NULL) {
         count--;
     }
-    return result == NULL ? NULL : ls__record_many(type, 1, &result, count, inputs.tensors);
+    return result == NULL ? NULL : record(type, 1, &result, count, inputs.tensors);
 }
 
 void ls__pass_gradient_on(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {

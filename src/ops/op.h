@@ -5,6 +5,7 @@
 
 #include <lockstep/ops.h>
 
+#include "autograd/anomaly.h"
 #include "autograd/saved.h"
 #include "base/options.h"
 #include "base/span.h"
@@ -30,10 +31,22 @@ typedef struct ls__op {
 } ls__op;
 
 /* `name` lasts until the op ends. */
-ls__op ls__op_begin(const char *name);
+static inline ls__op ls__op_begin(const char *name) {
+    ls__op op = {ls_scope_begin(), ls__span_begin("op", name), ls__seeks_anomalies()};
+    if (op.is_watched) {
+        ls__anomaly_op_begin(name);
+    }
+    return op;
+}
 
 /* Returns `result`, moved to the caller's scope, or NULL after an error. */
-ls_tensor *ls__op_end(ls__op op, ls_tensor *result);
+static inline ls_tensor *ls__op_end(ls__op op, ls_tensor *result) {
+    if (op.is_watched) {
+        ls__anomaly_op_end(1, (ls_tensor *[]){result});
+    }
+    ls__span_end(op.span);
+    return ls_scope_end_keeping(op.scope, result);
+}
 
 /* The same for several results, which are all NULL after an error. */
 ls_status ls__op_end_many(ls__op op, int count, ls_tensor **results);
@@ -48,6 +61,12 @@ ls__node *ls__record(const ls__node_type *type, ls_tensor *result, ls__inputs in
  * stays outside the graph, and its gradient is always NULL. */
 ls__node *ls__record_many(const ls__node_type *type, int result_count, ls_tensor *const *results,
                           int input_count, ls_tensor *const *inputs);
+
+/* Where an elementwise kernel may put its result, in a derivative that is not recorded and has no
+ * more use for `grad`: that gradient itself if nothing else can see it, or else a new tensor. */
+static inline ls_tensor *ls__result_over(ls_tensor *grad) {
+    return ls__is_exclusive(grad) ? grad : ls__empty_like(grad);
+}
 
 /* The derivative of an op that at most converts or repeats its input, which the engine undoes. */
 void ls__pass_gradient_on(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads);

@@ -7,7 +7,8 @@ void ls__unary_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **inp
     double scalar = *(const double *)node->state;
     if (unary->fused_chain != 0 && !ls__is_recording()) {
         ls__map_kernel kernel = ls__kernel_at(grad, unary->fused_chain);
-        input_grads[0] = ls__map(kernel, ls__empty_like(grad), kept, grad, scalar);
+        input_grads[0] =
+            ls__map(kernel, ls__result_over(grad), kept != NULL ? kept : grad, grad, scalar);
     } else if (unary->keeps == LS__KEEPS_Y) {
         input_grads[0] = unary->chain((ls__chain){grad, NULL, kept, scalar});
     } else {

@@ -24,7 +24,8 @@ typedef struct ls__unary {
     size_t kernel;
     enum { LS__KEEPS_NOTHING, LS__KEEPS_X, LS__KEEPS_Y } keeps;
     ls_tensor *(*chain)(ls__chain at); /* the gradient of x, from ops */
-    size_t fused_chain; /* if not 0, a kernel that gives the same from (what is kept, grad) */
+    size_t fused_chain; /* if not 0, a kernel that gives the same from (what is kept, or else grad;
+                           grad) */
     bool takes_integers;
 } ls__unary;
 

@@ -47,7 +47,8 @@ struct ls_tensor {
     int output;            /* which of that node's outputs */
     bool is_stray_view;    /* of a tensor that the graph cannot trace it back to */
     _Atomic uint64_t rewrites_seen;
-    ls_tensor *base;         /* what this is a recorded view of, which is no view itself */
+    ls_tensor *base; /* what this is a recorded view of, which is no view itself */
+    ls_tensor *twin; /* of a leaf: an alias outside the graph, for all the nodes that save it */
     struct ls__node *keeper; /* the leaf that stores this result's gradient, if it is retained */
 };
 
