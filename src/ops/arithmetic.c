@@ -280,9 +280,8 @@ typedef struct bounds {
 static void clamp_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {
     const bounds *range = node->state;
     ls_tensor *x = ls__saved_tensor(node, 0);
-    ls_tensor *is_inside = ls_logical_and(ls_ge(x, ls_scalar_like(x, range->low)),
-                                          ls_le(x, ls_scalar_like(x, range->high)));
-    input_grads[0] = ls__only_where(is_inside, grads[0]);
+    ls_tensor *from_low = ls__only_where(ls_ge(x, ls_scalar_like(x, range->low)), grads[0]);
+    input_grads[0] = ls__only_where(ls_le(x, ls_scalar_like(x, range->high)), from_low);
 }
 
 ls_tensor *ls_clamp(ls_tensor *x, double low, double high) {

@@ -52,9 +52,10 @@ static ls_tensor *against_infinity(const char *name, size_t kernel, ls_tensor *x
     ls__op op = ls__op_begin(name);
     ls_tensor *real = ls__dtype_is_float(x->dtype) ? x : ls__packed_as(x, LS_FLOAT32);
     ls_tensor *size = ls__empty_like(real);
-    if (size != NULL) {
-        ls__map(ls__kernels_for(size)->abs, size, real, NULL, 0);
+    if (size == NULL) {
+        return ls__op_end(op, NULL);
     }
+    ls__map(ls__kernels_for(size)->abs, size, real, NULL, 0);
     return ls__op_end(op, compare(name, kernel, size, ls_scalar_like(size, INFINITY), false));
 }
 

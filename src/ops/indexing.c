@@ -27,7 +27,7 @@ static void gather_backward(ls__node *node, ls_tensor *const *grads, ls_tensor *
 ls_tensor *ls__gather(ls_tensor *x, int dim, ls_tensor *index) {
     static const ls__node_type type = {"gather", gather_backward, .saved_count = 1,
                                        .state_size = sizeof dim};
-    if (!ls_ok()) {
+    if (x == NULL || index == NULL) {
         return NULL;
     }
     ls__op op = ls__op_begin(type.name);

@@ -140,7 +140,8 @@ static void split_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **
                                     : ls_expand(ls__full_beside(any, any->dtype, LS_SCALAR, 0),
                                                 node->outputs[i].shape);
     }
-    input_grads[0] = ls_cat(node->output_count, parts, *(const int *)node->state);
+    input_grads[0] =
+        parts == NULL ? NULL : ls_cat(node->output_count, parts, *(const int *)node->state);
     free(parts);
 }
 
@@ -289,7 +290,7 @@ ls_tensor *ls_stack(int count, ls_tensor *const *tensors, int dim) {
     for (int i = 0; slabs != NULL && i < count; i++) {
         slabs[i] = ls_unsqueeze(tensors[i], dim);
     }
-    ls_tensor *out = ls_cat(count, slabs, dim);
+    ls_tensor *out = slabs == NULL ? NULL : ls_cat(count, slabs, dim);
     free(slabs);
     return ls__op_end(op, out);
 }

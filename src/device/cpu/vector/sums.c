@@ -47,9 +47,13 @@ static void sum_strips(const void *context, ls__range items) {
         float *out = (float *)args->out + s.first_result;
         row_zero(out, s.width);
         for (int64_t done = 0; done < args->count; done += RUN) {
-            float run[STRIP] = {0};
+            float run[STRIP];
+            row_zero(run, s.width);
             for (int64_t row = done; row < ls__min(done + RUN, args->count); row++) {
-                row_add(run, x + row * args->inner, s.width);
+                /* A plain loop, which is quicker than row_add on strips narrower than a vector. */
+                for (int64_t i = 0; i < s.width; i++) {
+                    run[i] += x[row * args->inner + i];
+                }
             }
             row_add(out, run, s.width);
         }
@@ -81,8 +85,19 @@ static void cumsum_strips(const void *context, ls__range items) {
     }
 }
 
+static void cumsum_rows(const void *context, ls__range rows) {
+    const ls__fold_args *args = context;
+    for (int64_t row = rows.begin; row < rows.end; row++) {
+        double total = 0;
+        for (int64_t i = row * args->count; i < (row + 1) * args->count; i++) {
+            total += ((const float *)args->x)[i];
+            ((float *)args->out)[i] = (float)total;
+        }
+    }
+}
+
 static void cumsum(const ls__fold_args *args) {
-    for_strips(args, cumsum_strips, args);
+    for_strips(args, args->inner == 1 ? cumsum_rows : cumsum_strips, args);
 }
 
 /* The smallest is found as the largest of the negatives. */
