@@ -80,6 +80,32 @@ static void second_gradient_matches_finite_differences(void **state) {
     }
 }
 
+static void apply_to_inputs(ls_tensor *const *inputs, ls_tensor **outputs, void *tested) {
+    outputs[0] = apply_case(tested, inputs);
+}
+
+/* This fails if an op keeps something where the engine cannot see it, or makes an infinity on the
+ * way to a finite result. */
+static void recomputation_and_anomaly_mode_change_nothing(void **state) {
+    const op_case *tested = *state;
+    ls_tensor *leaves[MOST_INPUTS];
+    make_inputs(tested, leaves);
+    op_outcome expected = run_with_gradients(tested, leaves);
+    for (int i = 0; i < tested->input_count; i++) {
+        leaf(leaves[i]);
+    }
+    for (int order = 1; order <= 2; order++) {
+        op_outcome outcome = {0};
+        ls_set_anomaly_mode(true);
+        ls_recompute(apply_to_inputs, MOST_INPUTS, leaves, 1, &outcome.result,
+                     LS_OPTS(ls_recompute_opts, .state = *state));
+        ls_grad(outcome.result, (size_t)tested->input_count, leaves, outcome.grads,
+                LS_OPTS(ls_grad_opts, .grad = expected.weights, .create_graph = order == 2));
+        ls_set_anomaly_mode(false);
+        expect_same_outcome(tested, outcome, expected, 1e-12);
+    }
+}
+
 /* The same values with the dimensions stored in reverse, at an offset, and with gaps between. */
 static ls_tensor *scattered(ls_tensor *x) {
     ls_shape shape = ls_tensor_shape(x);
@@ -132,6 +158,7 @@ static void narrow_types_follow_float64(void **state) {
 int main(void) {
     return run_for_each_op("finite differences", gradient_matches_finite_differences) +
            run_for_each_small_op("second order", second_gradient_matches_finite_differences) +
+           run_for_each_small_op("engine modes", recomputation_and_anomaly_mode_change_nothing) +
            run_for_each_op("strides", strides_do_not_matter) +
            run_for_each_op("types", narrow_types_follow_float64);
 }

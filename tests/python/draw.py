@@ -1,8 +1,12 @@
 """Seeded random shapes, layouts and values."""
 
+import os
 import random
 
 import torch
+
+# For each op. Set LOCKSTEP_DRAWS higher for a longer search.
+DRAWS = int(os.environ.get("LOCKSTEP_DRAWS", "40"))
 
 FLOATS = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
 INTEGERS = [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8]

@@ -9,9 +9,9 @@ import torch
 
 from binding import Error, Handle, Shape, borrow, ls, type_of
 from cases import ANY, CASES
-from draw import Draw
+from draw import DRAWS, Draw
 
-CALLS = 150
+CALLS = 4 * DRAWS
 
 
 def whole_number(d, bits):

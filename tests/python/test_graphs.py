@@ -1,16 +1,14 @@
 """Seeded random graphs, in which tensors are reused, broadcast, viewed and left unused."""
 
-import os
-
 import pytest
 import torch
 import torch.nn.functional as F
 
 from binding import filled, ls
 from compare import Call, compare
-from draw import Draw
+from draw import DRAWS, Draw
 
-GRAPHS = 3 * int(os.environ.get("LOCKSTEP_DRAWS", "40"))
+GRAPHS = 3 * DRAWS
 
 
 def swap_halves(x):

@@ -1,6 +1,5 @@
 """Every op against PyTorch's, over seeded random shapes, strides and types."""
 
-import os
 import re
 
 import pytest
@@ -8,10 +7,7 @@ import pytest
 from binding import HEADERS, ROOT, code_of, ls, prototypes_in
 from cases import CASES
 from compare import compare
-from draw import Draw
-
-# For each op. Set LOCKSTEP_DRAWS higher for a longer search.
-DRAWS = int(os.environ.get("LOCKSTEP_DRAWS", "40"))
+from draw import DRAWS, Draw
 
 
 def declared_in(*headers):
