@@ -2,7 +2,8 @@
  *
  * Each returns a tensor of the innermost scope, or NULL with an error. Inputs may have any strides
  * and may be empty. They must share one element type: nothing is promoted, so use ls_cast. Unless
- * it says otherwise, an op takes floating types only. float32 has the fast kernels. */
+ * it says otherwise, an op takes floating types only. float32 has the fast kernels. Gradients
+ * are there to any order. */
 #ifndef LOCKSTEP_OPS_H
 #define LOCKSTEP_OPS_H
 
