@@ -87,7 +87,7 @@ static void forked_child_leaves_the_profile_alone(void **state) {
     pid_t child = fork();
     if (child == 0) {
         ls_scale(VALUES(1), 2);
-        _exit(ls_profile_stop());
+        _exit(ls_profile_stop() != LS_OK);
     }
     assert_int_equal(wait_for_child(child), 0);
     ls_profile_stop();

@@ -1,6 +1,7 @@
 /* Passes that nest deeply, run at once, or meet a fork. */
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "support/events.h"
@@ -278,6 +279,11 @@ static void child_can_use_a_leaf_that_another_thread_was_adding_to(void **state)
 }
 
 int main(void) {
+    /* ThreadSanitizer keeps whole call stacks, and so needs gigabytes for a full one of 8 MiB. */
+    struct rlimit limit;
+    getrlimit(RLIMIT_STACK, &limit);
+    limit.rlim_cur = 2 << 20;
+    setrlimit(RLIMIT_STACK, &limit);
     const struct CMUnitTest tests[] = {
         TEST(deep_passes_move_to_new_threads_and_bring_everything_back),
         TEST(error_from_deep_down_keeps_its_kind),

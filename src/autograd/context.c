@@ -70,7 +70,7 @@ __attribute__((constructor(200))) static void prepare_locks(void) {
 
 /* ---- More stack ---- */
 
-enum { LEAST_ROOM = 1 << 20, NEW_STACK_BYTES = 8 << 20 };
+enum { LEAST_ROOM = 1 << 20, NEW_STACK_BYTES = 2 << 20 };
 
 /* False too on a stack that is not the thread's own, such as a coroutine's. */
 static bool has_room(void) {
