@@ -73,6 +73,7 @@ static void values_that_no_op_made_are_not_blamed_on_one(void **state) {
     ls_tensor_add_hook(y, spoil, NULL);
     ls_backward(y, NULL);
     expect_error(LS_ERR_NUMERIC, "the gradient that reached scale holds a NaN");
+    grad_of(x, x, LS_OPTS(ls_grad_opts, .grad = leaf(VALUES(1)), .create_graph = true));
     ls_backward(x, LS_OPTS(ls_backward_opts, .scale = 1e308));
     expect_ok();
     ls_backward(x, LS_OPTS(ls_backward_opts, .scale = 1e308));

@@ -409,6 +409,14 @@ static void pass_with_named_inputs_reduces_only_those(ls_group *world) {
     ls_module *alone = one_process(2, counts, everything);
     expect_close(ls_tensor_grad(bias), ls_tensor_grad(ls_module_tensor(alone, "b.bias")), 1e-6);
     assert_null(ls_tensor_grad(ls_module_tensor(net, "c.bias")));
+
+    const char *const routes[] = {"b", "ac"};
+    ls_tensor_clear_grad(bias);
+    route = routes[ls_group_rank(world)];
+    ls_backward(loss_on(net, samples_of(ls_group_rank(world), 4)),
+                LS_OPTS(ls_backward_opts, .inputs = &bias, .input_count = 1));
+    alone = one_process(2, counts, routes);
+    expect_close(ls_tensor_grad(bias), ls_tensor_grad(ls_module_tensor(alone, "b.bias")), 1e-6);
 }
 
 static void stored_gradient_with_a_graph_is_refused(ls_group *world) {

@@ -142,8 +142,8 @@ bool ls_pass_runs_node(const ls_tensor *tensor);
  *
  * Hooks of one kind run in the order added, each in a scope of its own and on the result of the one
  * before. A hook must not write to a gradient on its way through the graph, since other nodes may
- * share it; a replacement has the same shape and type. It fails the pass by calling ls_error_set.
- * Adding returns an id, or 0 on failure. */
+ * share it; a replacement has the same shape and type. A leaf's may be sparse. A hook fails the
+ * pass by calling ls_error_set. Adding returns an id, or 0 on failure. */
 
 /* Sees a tensor's whole gradient for the pass, if it gets any. Returns one to use instead, or NULL
  * to keep it. */

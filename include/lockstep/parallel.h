@@ -30,7 +30,8 @@ typedef struct ls_ddp_opts {
  * Ranks may use different parameters in a pass. One that no rank used gets no gradient. Every rank
  * must make as many recorded forward calls before each reducing pass; one that skips the pass is
  * caught at its next. Passes through one wrapper must not run on two threads at once.
- * Forward refuses a parameter that was added or unfrozen after wrapping. */
+ * A sparse gradient is stored and reduced in dense form. ls_grad reduces nothing, and ls_backward
+ * refuses create_graph. Forward refuses a parameter that was added or unfrozen after wrapping. */
 ls_module *ls_ddp(ls_module *model, ls_group *group, const ls_ddp_opts *opts);
 
 LS_END_DECLS

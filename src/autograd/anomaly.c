@@ -76,6 +76,14 @@ void ls__anomaly_op_begin(const char *name) {
     watch->depth++;
 }
 
+void ls__anomaly_suspend(void) {
+    ls__anomaly_op_begin("a backward pass");
+}
+
+void ls__anomaly_resume(void) {
+    ls__this_thread.watch.depth--;
+}
+
 /* An infinity that an op was given may be a mask, so only a NaN is an error wherever it came from.
  */
 void ls__anomaly_op_end(int result_count, ls_tensor *const *results) {

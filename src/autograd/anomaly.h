@@ -13,6 +13,10 @@ static inline bool ls__seeks_anomalies(void) {
     return atomic_load_explicit(&ls__anomaly_mode, memory_order_relaxed);
 }
 
+/* These bracket the engine's own use of ops, where it is nodes that are judged. */
+void ls__anomaly_suspend(void);
+void ls__anomaly_resume(void);
+
 /* The rest is for when that is true. Any of the tensors may be NULL. */
 
 /* These bracket an op. `name` lasts until the end. */

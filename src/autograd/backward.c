@@ -2,6 +2,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "autograd/anomaly.h"
 #include "autograd/pass.h"
 #include "autograd/place.h"
 #include "base/alloc.h"
@@ -36,10 +37,10 @@ static bool can_start_from(const char *op, ls_root root) {
 static ls_tensor *retained_root_grad(ls_root root, const ls_backward_opts *opts) {
     ls_scope scope = ls_scope_begin();
     bool was_recording = ls_set_grad_enabled(opts->create_graph);
-    ls__this_thread.watch.depth++; /* anomaly mode checks it where it arrives */
+    ls__anomaly_suspend();
     ls_tensor *grad = root.grad == NULL ? ls__fill(ls__empty_like(root.tensor), opts->scale)
                                         : ls__engine_ops.scale(root.grad, opts->scale);
-    ls__this_thread.watch.depth--;
+    ls__anomaly_resume();
     ls_set_grad_enabled(was_recording);
     return ls__scope_end_retaining(scope, grad);
 }

@@ -27,8 +27,8 @@ typedef struct ls__node_type {
     /* The op writes values that its caller chose, so anomaly mode takes an infinity as meant. */
     bool places_values;
     void (*finalize_state)(void *state); /* may be NULL */
-    /* If set, called when a pass starts that stores gradients and is going to run the node, before
-     * any node runs or can fail. */
+    /* If set, called when a pass starts that stores gradients and reaches the node, before any node
+     * runs or can fail. A leaf is told only if it is going to run. */
     void (*on_pass)(void *state);
 } ls__node_type;
 

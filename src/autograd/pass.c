@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "autograd/anomaly.h"
+#include "autograd/leaf.h"
 #include "autograd/place.h"
 #include "autograd/scheduler.h"
 #include "autograd/step.h"
@@ -136,10 +138,12 @@ static void run_callbacks(pass *ended) {
 
 /* ---- Running ---- */
 
+/* A pruned node on the way is told too: a reducer must join on a rank where the named inputs happen
+ * to be unused, since other ranks may use them. */
 static void announce(const ls__plan *plan) {
     for (size_t i = 0; i < plan->task_count && plan->goal.stores; i++) {
         const ls__node *node = plan->tasks[i].node;
-        if (node->type->on_pass != NULL && plan->tasks[i].runs) {
+        if (node->type->on_pass != NULL && (plan->tasks[i].runs || node->type != &ls__leaf_type)) {
             node->type->on_pass(node->state);
         }
     }
@@ -186,12 +190,9 @@ static void run_here(void *argument) {
     bool was_recording = ls_set_grad_enabled(request->goal.creates_graph);
     context->pass = &current;
     context->step = NULL;
-    /* To anomaly mode a pass is one op, so it is nodes that are judged and not the ops in them. */
-    if (context->watch.depth++ == 0) {
-        context->watch.outermost = "a backward pass";
-    }
+    ls__anomaly_suspend();
     run_nodes(&current, request);
-    context->watch.depth--;
+    ls__anomaly_resume();
     run_callbacks(&current);
     context->pass = enclosing;
     context->step = enclosing_step;

@@ -9,7 +9,8 @@
 #include "device/device.h"
 #include "tensor/object.h"
 
-/* Views refer to the storage and never to its bytes, so those can be replaced under them. */
+/* Views refer to the storage and never to its bytes, so those can be replaced under them. The
+ * finalizer says whose they are: the device's, an owner's, or part of the storage's own block. */
 typedef struct ls__storage {
     ls__object object;
     ls_device *device;
