@@ -57,7 +57,7 @@ list(FILTER common_sources EXCLUDE REGEX "/comm/(isa|mpi/module)/[^/]+$")
 lockstep_objects(lockstep_comm_objects ${common_sources})
 # gcc's `rep stos` for a struct of a few hundred bytes would be a fifth of a short collective.
 if(CMAKE_C_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  target_compile_options(lockstep_comm_objects PRIVATE -mstringop-strategy=libcall -fno-plt)
+  target_compile_options(lockstep_comm_objects PRIVATE -mstringop-strategy=libcall)
 endif()
 set(comm_objects lockstep_comm_objects)
 lockstep_isa_objects(lockstep_comm comm_objects ISAS plain avx2 SOURCES comm/isa/reduce.c)

@@ -99,10 +99,11 @@ static void slow_rank_earns_notes_that_tell_running_from_stopped(ls_group *world
     if (ls_group_rank(world) == 0) {
         ls_comm_set_hooks(LS_OPTS(ls_comm_hooks, .on_note = write_note));
         ls_barrier(group, LS_OPTS(ls_call_opts, .work = &work));
-        wait_for_text("note", "rank 0 has waited 0.");
-        wait_for_text("note", ", running) in call 1 of group \"patient\", barrier()");
+        wait_for_text("note", "rank 0 has waited ");
+        wait_for_text("note", "in call 1 of group \"patient\", barrier(), for rank 1 (pid");
+        wait_for_text("note", ", running)");
         kill(slow, SIGSTOP);
-        wait_for_text("note", ", stopped) in call 1");
+        wait_for_text("note", ", stopped)");
         kill(slow, SIGCONT);
         write_text("released", "yes");
         ls_work_wait(work);

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "base/dtype.h"
+#include "base/span.h"
 #include "comm/mismatch.h"
 #include "comm/packing.h"
 #include "comm/recorder/dump.h"
@@ -78,7 +79,9 @@ void ls__execute(ls_group *group, ls__comm_op *op, uint64_t record) {
         ls__error_take(&own);
     }
     ls__link *link = group->link;
+    ls__span span = ls__span_begin("collective", ls__call_kinds[op->call.kind].name);
     ls__outcome outcome = own.code == LS_OK ? run_checked(link, op) : refuse(link, op, own.message);
+    ls__span_end(span);
     ls__recorder_end(record, states[outcome]);
     report(link, outcome);
     ls__error_restore(&own);

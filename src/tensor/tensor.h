@@ -9,13 +9,20 @@
 #include "device/device.h"
 #include "tensor/object.h"
 
-/* Views refer to the storage and never to its bytes, so those can be replaced under them. */
+/* Views refer to the storage and never to its bytes, so those can be replaced under them. The
+ * finalizer says whose they are: the device's, an owner's, or part of the storage's own block. */
 typedef struct ls__storage {
     ls__object object;
     ls_device *device;
     void *data;
     size_t bytes;
     _Atomic uint64_t version; /* counts writes in place, through any view */
+    /* Set if the bytes are someone else's, and then called in place of freeing them. */
+    void (*give_back)(void *owner);
+    void *owner;
+    /* For autograd. */
+    _Atomic uint64_t rewrites; /* counts the writes that were recorded */
+    _Atomic uint64_t identity; /* unique, unlike an address; 0 until it is asked for */
 } ls__storage;
 
 /* Where a tensor's elements are in its storage, counted in elements. */
@@ -29,10 +36,25 @@ struct ls_tensor {
     ls__object object;
     ls__storage *storage;
     ls_dtype dtype;
-    ls__layout layout;
-    struct ls__node *node; /* the autograd node whose output this is, or NULL */
+    int item_size;
+    ls__layout layout; /* never changes */
+    int64_t run;       /* its number of elements if it is known to be contiguous, or else 0 */
+    /* Both are set in a sparse tensor, whose storage holds none of its elements. */
+    ls_tensor *sparse_ids;
+    ls_tensor *sparse_rows;
+
+    /* For autograd; see autograd/place.h. */
+    struct ls__node *node; /* the node whose output this is, or NULL */
     int output;            /* which of that node's outputs */
+    bool is_stray_view;    /* of a tensor that the graph cannot trace it back to */
+    _Atomic uint64_t rewrites_seen;
+    ls_tensor *base; /* what this is a recorded view of, which is no view itself */
+    ls_tensor *twin; /* of a leaf: an alias outside the graph, for all the nodes that save it */
+    struct ls__node *keeper; /* the leaf that stores this result's gradient, if it is retained */
 };
+
+/* Releases what a handle holds. For a layer that puts a finalizer of its own in front. */
+void ls__tensor_finalize(void *tensor);
 
 ls__layout ls__row_major(ls_shape shape, int64_t offset);
 
@@ -46,9 +68,35 @@ ls_tensor *ls__empty_like(const ls_tensor *like);
 /* A new handle on the storage of `base`, with no place in the graph. */
 ls_tensor *ls__view(const ls_tensor *base, ls__layout layout);
 
-void *ls__data(const ls_tensor *tensor);
+/* The same in the same layout, as a reference of the caller's own. */
+ls_tensor *ls__retained_alias(const ls_tensor *tensor);
+
+/* A tensor over `bytes` at `data`, which stay the owner's. Only on success is `give_back` called,
+ * once nothing uses them. */
+ls_tensor *ls__borrow(void *data, size_t bytes, ls_dtype dtype, ls__layout layout,
+                      void (*give_back)(void *owner), void *owner);
+
+/* How many elements of the storage lie from the first element to the last, both counted. */
+int64_t ls__extent(const ls__layout *layout);
+
+/* False only if each position has an element of its own. */
+bool ls__may_repeat_elements(const ls__layout *layout);
+
+/* False only if the two share no bytes. */
+bool ls__may_overlap(const ls_tensor *a, const ls_tensor *b);
+
+/* False, with an error, for a sparse tensor. Takes NULL. */
+bool ls__require_dense(const char *op, const ls_tensor *tensor);
+
+static inline void *ls__data(const ls_tensor *tensor) {
+    return (char *)tensor->storage->data + tensor->layout.offset * tensor->item_size;
+}
+
+static inline const ls__kernels *ls__kernels_for(const ls_tensor *tensor) {
+    return tensor->storage->device->kernels(tensor->dtype);
+}
+
 size_t ls__bytes(const ls_tensor *tensor);
-const ls__kernels *ls__kernels_for(const ls_tensor *tensor);
 bool ls__is_contiguous(const ls_tensor *tensor);
 
 /* Whether the tensor is all of its storage, in order, and the caller's reference to it is the only
@@ -56,7 +104,9 @@ bool ls__is_contiguous(const ls_tensor *tensor);
 bool ls__is_exclusive(const ls_tensor *tensor);
 
 /* To be called after each write to a tensor that someone else may have saved. */
-void ls__mark_written(ls_tensor *tensor);
+static inline void ls__mark_written(ls_tensor *tensor) {
+    atomic_fetch_add(&tensor->storage->version, 1);
+}
 
 /* Turns a negative `*dim` into its position. False, with an error, if it is out of range. */
 bool ls__resolve_dim(const char *op, const ls_tensor *tensor, int *dim);

@@ -59,6 +59,7 @@ static bool is_awaited(const void *context, int rank) {
 
 static void finish_batch(ls__mail *mail, ls__batch *batch) {
     ls__link *link = mail->group->link;
+    ls__span_end(batch->span);
     ls__watch_end(&batch->watch);
     if (batch->unfinished > 0) {
         ls__recorder_end(batch->record, LS__ABANDONED);
@@ -205,6 +206,7 @@ static void open_batch(ls__mail *mail, ls__batch *batch) {
         ls__recorder_add(&group->roster, &batch->call, batch->watch.timeout, LS__STARTED);
     batch->watch = (ls__watch){group->link,   LS__MAIL_LANE, &batch->call, batch->watch.timeout,
                                LS__NEEDS_ALL, is_awaited,    batch,        .since = ls__now()};
+    batch->span = ls__span_begin("message", ls__call_kinds[batch->call.kind].name);
     batch->unfinished = batch->count;
     batch->next = mail->batches;
     mail->batches = batch;

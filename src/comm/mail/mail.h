@@ -10,6 +10,7 @@
 
 #include <pthread.h>
 
+#include "base/span.h"
 #include "comm/flow.h"
 #include "comm/group.h"
 #include "comm/watch/watch.h"
@@ -50,6 +51,7 @@ struct ls__batch {
     ls__call call;
     ls__watch watch;
     uint64_t record;
+    ls__span span;
     ls_work *work; /* NULL for a blocking call */
     bool has_moved;
     ls__error error;
