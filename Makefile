@@ -40,8 +40,10 @@ test-%:
 	@$(CTEST) --test-dir build/$*
 
 # What is too slow for CI, or needs packages that CI has no other use for.
-test-full: test
+test-full:
 	@scripts/setup.sh full
+	@$(MAKE) test CMAKE_FLAGS="$(CMAKE_FLAGS) -DLOCKSTEP_MPI=REQUIRED"
+	@$(CTEST) --test-dir build --build-config Full --tests-regex '^(mpich|hosts)_'
 	@$(MAKE) test-tsan test-cblas
 	scripts/test-aarch64.sh
 

@@ -1,2 +1,7 @@
 add_executable(op_overhead op_overhead.c)
 target_link_libraries(op_overhead PRIVATE lockstep::lockstep)
+
+if("openmpi" IN_LIST lockstep_mpis)
+  add_executable(mpi_peer mpi_peer.c)
+  target_link_libraries(mpi_peer PRIVATE lockstep_mpi_openmpi)
+endif()

@@ -42,8 +42,19 @@ bool is_a_rank(int64_t ranks) {
     return ranks == 0 || getenv(launched_variable) != NULL;
 }
 
+static bool is_one_of_several(const char *size_variable) {
+    const char *size = getenv(size_variable);
+    return size != NULL && strtol(size, NULL, 10) > 1;
+}
+
+static bool is_under_a_launcher(void) {
+    return (getenv("LOCAL_WORLD_SIZE") != NULL && getenv("LOCAL_RANK") != NULL) ||
+           is_one_of_several("OMPI_COMM_WORLD_SIZE") || is_one_of_several("PMI_SIZE") ||
+           is_one_of_several("SLURM_STEP_NUM_TASKS");
+}
+
 int run_own_ranks(int ranks, int argc, char **argv, ls_launch_opts opts) {
-    if (getenv("LOCAL_WORLD_SIZE") != NULL && getenv("LOCAL_RANK") != NULL) {
+    if (is_under_a_launcher()) {
         print_error("a launcher has already started these ranks; leave -n out");
         return EXIT_USAGE;
     }

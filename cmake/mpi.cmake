@@ -40,3 +40,7 @@ foreach(mpi openmpi mpich)
   target_link_libraries(lockstep_mpi_${mpi} INTERFACE ${words})
   list(APPEND lockstep_mpis ${mpi})
 endforeach()
+
+if(LOCKSTEP_MPI STREQUAL "REQUIRED" AND NOT "openmpi" IN_LIST lockstep_mpis)
+  message(FATAL_ERROR "LOCKSTEP_MPI is REQUIRED, but Open MPI's mpicc and mpi.h were not found")
+endif()

@@ -59,8 +59,22 @@ need_test() {
     need has_program git git git git
 }
 
-need_lint() {
+has_package() {
+    [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$1" 2>/dev/null) == installed ]]
+}
+
+has_openmpi() {
+    has_package "$1" || { ! has_program dpkg-query && has_program ompi_info; }
+}
+
+need_mpi() {
     need_test
+    need has_openmpi openmpi-bin openmpi-bin openmpi openmpi
+    need has_openmpi libopenmpi-dev libopenmpi-dev openmpi-devel openmpi
+}
+
+need_lint() {
+    need_mpi
     need has_program clang clang clang clang
     need has_clang_header omp.h libomp-dev libomp-devel llvm-openmp
     need has_program clang-format clang-format clang-tools-extra clang-format
@@ -73,7 +87,10 @@ need_python() {
 }
 
 need_full() {
-    need_test
+    need_mpi
+    need has_package mpich mpich mpich mpich
+    need has_package libmpich-dev libmpich-dev mpich-devel mpich
+    need has_program ip iproute2 iproute iproute2
     need has_header openblas_config.h libopenblas-dev openblas-devel openblas
     need has_program aarch64-linux-gnu-gcc gcc-aarch64-linux-gnu gcc-aarch64-linux-gnu gcc_linux-aarch64
     need has_program qemu-aarch64 qemu-user qemu-user qemu-execve-aarch64

@@ -6,6 +6,7 @@ target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR}/src .)
 target_include_directories(test_support SYSTEM PUBLIC ${CMOCKA_INCLUDE_DIR} ${JANSSON_INCLUDE_DIR})
 target_compile_definitions(test_support PUBLIC
   LOCKSTEP_COMMAND="$<TARGET_FILE:lockstep_cli>" REGRESSION_EXAMPLE="$<TARGET_FILE:regression>"
+  EXAMPLES_FOLDER="$<TARGET_FILE_DIR:regression>"
   CUSTOM_OP_EXAMPLE="$<TARGET_FILE:custom_op>")
 # The static library, so that tests can reach what the shared one hides.
 target_link_libraries(test_support PUBLIC lockstep::lockstep_static ${CMOCKA_LIBRARY})
@@ -31,7 +32,9 @@ foreach(source ${test_sources})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE test_support)
-  lockstep_test(${name} ${name})
+  if(NOT name STREQUAL test_cluster)
+    lockstep_test(${name} ${name})
+  endif()
 endforeach()
 target_compile_definitions(test_reports PRIVATE HANGS_PAGE="${PROJECT_SOURCE_DIR}/docs/my-job-hangs.md")
 target_sources(test_safe_writer PRIVATE ${PROJECT_SOURCE_DIR}/cli/safe_writer.c)
@@ -46,4 +49,28 @@ lockstep_test(test_source_tree ${CMAKE_CURRENT_SOURCE_DIR}/test_source_tree.sh $
 if(NOT LOCKSTEP_SANITIZE)
   lockstep_test(test_install ${CMAKE_CURRENT_SOURCE_DIR}/test_install.sh
                 ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR} ${CMAKE_C_COMPILER} ${LOCKSTEP_BLAS})
+endif()
+
+# The conformance suite and the cluster tests over MPI. Open MPI on this host is part of `make test`.
+# MPICH, and Open MPI on two hosts, run with `ctest -C Full`.
+function(lockstep_mpi_tests label mpi)
+  cmake_parse_arguments(arg "" "" "WITHIN;CONFIGURATIONS" ${ARGN})
+  set(settings TEST_MPI=${mpi} "TEST_MPIRUN=${PROJECT_SOURCE_DIR}/scripts/mpirun.sh ${label}"
+               LOCKSTEP_MPI=${PROJECT_BINARY_DIR}/liblockstep_${mpi}.so)
+  foreach(suite cluster collectives deadlocks faults messages mismatches random_programs subgroups
+                work)
+    add_test(NAME ${label}_${suite} CONFIGURATIONS ${arg_CONFIGURATIONS}
+             COMMAND ${arg_WITHIN} $<TARGET_FILE:test_${suite}>)
+    set_tests_properties(${label}_${suite} PROPERTIES TIMEOUT 900 ENVIRONMENT "${settings}")
+    if(NOT mpi IN_LIST lockstep_mpis)
+      set_tests_properties(${label}_${suite} PROPERTIES DISABLED ON)
+    endif()
+  endforeach()
+endfunction()
+
+if(LOCKSTEP_TEST_MPI)
+  lockstep_mpi_tests(openmpi openmpi)
+  lockstep_mpi_tests(mpich mpich CONFIGURATIONS Full)
+  lockstep_mpi_tests(hosts openmpi CONFIGURATIONS Full
+                     WITHIN ${PROJECT_SOURCE_DIR}/scripts/two-hosts.sh)
 endif()
