@@ -21,7 +21,7 @@ openmpi)
     exec "${openmpi[@]}" --mca btl self,vader --mca oob_tcp_if_include lo "${@:2}"
     ;;
 mpich)
-    export UCX_TLS=self,sm UCX_LOG_LEVEL=error
+    export UCX_TLS=self,posix UCX_LOG_LEVEL=error
     exec "$(command -v mpirun.mpich || echo mpirun)" -launcher fork -hosts 127.0.0.1 -iface lo "${@:2}"
     ;;
 hosts)

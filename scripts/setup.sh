@@ -2,7 +2,7 @@
 # Makes sure that what a task needs is there. On Debian and Ubuntu it installs what is missing.
 # Elsewhere, or if LOCKSTEP_NO_INSTALL is set, it names the packages and fails.
 #
-# Usage: scripts/setup.sh build|test|lint|python|full
+# Usage: scripts/setup.sh build|test|mpi|lint|python|full
 set -euo pipefail
 
 apt=()
@@ -120,9 +120,9 @@ install_packages() {
 }
 
 case ${1:-} in
-build | test | lint | python | full) "need_$1" ;;
+build | test | mpi | lint | python | full) "need_$1" ;;
 *)
-    echo "usage: $0 build|test|lint|python|full" >&2
+    echo "usage: $0 build|test|mpi|lint|python|full" >&2
     exit 2
     ;;
 esac

@@ -101,8 +101,7 @@ static void rank_that_never_joins_is_waited_for_until_the_deadline(void **state)
 static void launch_that_this_mpi_does_not_see_is_refused(void **state) {
     (void)state;
     name_self();
-    command_result result = run_command(
-        "$TEST_MPIRUN -n 1 env OMPI_COMM_WORLD_SIZE=8 LOCKSTEP_MPI=$TEST_MPI $self fail");
+    command_result result = run_command("$TEST_MPIRUN -n 1 env OMPI_COMM_WORLD_SIZE=8 $self fail");
     assert_in_range(result.status, 1, 255);
     expect_contains(result.err, "is 8, but MPI sees 1");
 }

@@ -13,6 +13,11 @@
 /* Listening costs a call to the transport for each peer, so it is not done at every look. */
 static const double listen_seconds = 1e-3;
 
+/* A rank that has been away may be too late for a call that the others have given up. It must find
+ * their notices before it pairs with their prints, and MPI takes in about one message to a call. */
+static const double absence_seconds = 0.02;
+enum { CATCH_UP_PASSES = 8 };
+
 /* After a lane breaks, the peer's notice may still be on its way. */
 static const double notice_grace = 0.02;
 
@@ -134,7 +139,9 @@ static const char *fate(ls__link *link, int rank, ls__lane lane) {
 static const ls__failure *failure(ls__link *link, ls__lane lane) {
     ls__wire *wire = (ls__wire *)link;
     pthread_mutex_lock(&wire->lock);
-    if (ls__now() >= wire->heard_at + listen_seconds) {
+    double silence = ls__now() - wire->heard_at;
+    int passes = silence >= absence_seconds ? CATCH_UP_PASSES : silence >= listen_seconds;
+    for (int pass = 0; pass < passes; pass++) {
         listen_for_notices(wire);
     }
     bool is_withheld =

@@ -2,6 +2,7 @@
 
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/binding.h"
 #include "base/env.h"
@@ -16,12 +17,19 @@ static const double least_cost_of_a_part = 32768;
 
 static atomic_int thread_count;
 
+/* mpirun may bind a rank to a core, to a socket or not at all, so its affinity is only a bound. */
+static int64_t share_under_mpi(void) {
+    const char *open_mpi = ls__env_text("OMPI_COMM_WORLD_LOCAL_SIZE", NULL);
+    const char *ranks = open_mpi != NULL ? open_mpi : ls__env_text("MPI_LOCALNRANKS", "1");
+    return sysconf(_SC_NPROCESSORS_ONLN) / ls__max(strtol(ranks, NULL, 10), 1);
+}
+
 /* OMP_NUM_THREADS may be a list, of which the first number is for the outermost level. */
 static int default_threads(void) {
     int64_t count = strtol(ls__env_text("OMP_NUM_THREADS", "0"), NULL, 10);
     if (count < 1) {
         int64_t ranks = strtol(ls__env_text("LOCAL_WORLD_SIZE", "1"), NULL, 10);
-        count = ls_cpu_count() / ls__max(ranks, 1);
+        count = ls__min(ls_cpu_count() / ls__max(ranks, 1), share_under_mpi());
     }
     return (int)ls__min(ls__max(count, 1), MAX_THREADS);
 }

@@ -7,11 +7,16 @@
 #include <mpi.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "comm/mpi/module.h"
 
 enum { INVITATION_TAG = 0 };
+
+/* A send to a rank that never comes may never complete. Those that precede an agreement are all
+ * short, and go from a copy, so that they can be left to MPI. */
+enum { SHORT_BYTES = 4096 };
 
 /* How long a closing connection waits for transfers that MPI cannot cancel. */
 static const double draining_seconds = 0.25;
@@ -34,10 +39,15 @@ typedef struct context {
     early_invitation *early;
 } context;
 
+typedef struct channel {
+    MPI_Request request;
+    void *copy; /* of the bytes of a short send that is under way, or NULL */
+} channel;
+
 typedef struct peer {
     int rank;      /* in the communicator */
     int first_tag; /* of the lanes to it; 0 until its invitation has come */
-    MPI_Request requests[LS_TRANSPORT_LANES][2]; /* a receive and a send */
+    channel channels[LS_TRANSPORT_LANES][2]; /* a receive and a send */
 } peer;
 
 typedef struct connection {
@@ -89,9 +99,23 @@ static bool pause_until(double deadline) {
     return ls__now() < deadline;
 }
 
-static bool is_complete(MPI_Request *request) {
+static ls_transfer_state test(channel *c) {
     int is_done = 0;
-    return MPI_Test(request, &is_done, MPI_STATUS_IGNORE) != MPI_SUCCESS || is_done;
+    if (MPI_Test(&c->request, &is_done, MPI_STATUS_IGNORE) != MPI_SUCCESS) {
+        return LS_TRANSFER_BROKEN;
+    }
+    if (is_done) {
+        free(c->copy);
+        c->copy = NULL;
+    }
+    return is_done ? LS_TRANSFER_DONE : LS_TRANSFER_PENDING;
+}
+
+static int start_send(channel *c, const void *data, size_t size, int rank, int tag,
+                      MPI_Comm communicator) {
+    c->copy = size <= SHORT_BYTES ? malloc(size) : NULL;
+    const void *bytes = c->copy == NULL ? data : memcpy(c->copy, data, size);
+    return MPI_Isend(bytes, (int)size, MPI_BYTE, rank, tag, communicator, &c->request);
 }
 
 static const char *copy_communicator(MPI_Comm original, double timeout, context **made) {
@@ -107,13 +131,13 @@ static const char *copy_communicator(MPI_Comm original, double timeout, context 
         return "the communicator is null, or an intercommunicator";
     }
     context *c = calloc(1, sizeof *c);
-    MPI_Request request = MPI_REQUEST_NULL;
-    if (c == NULL || MPI_Comm_idup(original, &c->communicator, &request) != MPI_SUCCESS) {
+    channel copying = {MPI_REQUEST_NULL};
+    if (c == NULL || MPI_Comm_idup(original, &c->communicator, &copying.request) != MPI_SUCCESS) {
         free(c);
         return "cannot copy the communicator";
     }
     *made = c;
-    for (double deadline = ls__now() + timeout; !is_complete(&request);) {
+    for (double deadline = ls__now() + timeout; test(&copying) == LS_TRANSFER_PENDING;) {
         if (!pause_until(deadline)) {
             is_wedged = true;
             return "not all the communicator's ranks joined by the deadline";
@@ -184,7 +208,7 @@ static bool has_met(connection *c, peer *p) {
             link = &early->next;
         }
     }
-    return p->first_tag != 0 && is_complete(&p->requests[0][true]);
+    return p->first_tag != 0 && test(&p->channels[0][true]) == LS_TRANSFER_DONE;
 }
 
 /* Returns the first rank that has not come by the deadline, or -1. */
@@ -194,8 +218,8 @@ static int meet_peers(connection *c, const ls_transport_group *group) {
         peer *p = &c->peers[rank];
         p->rank = group->first_ranks[rank];
         if (rank != group->rank) {
-            MPI_Isend(&c->own, sizeof c->own, MPI_BYTE, p->rank, INVITATION_TAG,
-                      c->context->communicator, &p->requests[0][true]);
+            start_send(&p->channels[0][true], &c->own, sizeof c->own, p->rank, INVITATION_TAG,
+                       c->context->communicator);
         }
     }
     for (int rank = 0; rank < c->size; rank++) {
@@ -210,19 +234,30 @@ static int meet_peers(connection *c, const ls_transport_group *group) {
     return -1;
 }
 
+static void close_channel(channel *c, bool is_send, double deadline) {
+    if (!is_usable() || test(c) != LS_TRANSFER_PENDING) {
+        return;
+    }
+    if (c->copy != NULL) {
+        MPI_Request_free(&c->request);
+        return;
+    }
+    if (!is_send) {
+        MPI_Cancel(&c->request);
+    }
+    while (is_usable() && test(c) == LS_TRANSFER_PENDING) {
+        is_wedged = !pause_until(deadline) || is_wedged;
+    }
+}
+
 static void close_connection(void *state) {
     connection *c = state;
     double deadline = ls__now() + draining_seconds;
     pthread_mutex_lock(&lock);
-    for (int index = 0; index < c->size * LS_TRANSPORT_LANES * 2 && is_usable(); index++) {
-        bool is_send = index % 2 == 1;
-        MPI_Request *request =
-            &c->peers[index / 2 % c->size].requests[index / 2 / c->size][is_send];
-        if (*request != MPI_REQUEST_NULL && !is_send) {
-            MPI_Cancel(request);
-        }
-        while (is_usable() && !is_complete(request)) {
-            is_wedged = !pause_until(deadline) || is_wedged;
+    for (peer *p = c->peers; p < c->peers + c->size; p++) {
+        for (int lane = 0; lane < LS_TRANSPORT_LANES; lane++) {
+            close_channel(&p->channels[lane][false], false, deadline);
+            close_channel(&p->channels[lane][true], true, deadline);
         }
     }
     pthread_mutex_unlock(&lock);
@@ -239,8 +274,8 @@ static const char *open_connection(void *shared, const ls_transport_group *group
     c->own.key = group->key;
     c->size = group->size;
     for (int index = 0; index < c->size * LS_TRANSPORT_LANES; index++) {
-        c->peers[index % c->size].requests[index / c->size][false] = MPI_REQUEST_NULL;
-        c->peers[index % c->size].requests[index / c->size][true] = MPI_REQUEST_NULL;
+        c->peers[index % c->size].channels[index / c->size][false].request = MPI_REQUEST_NULL;
+        c->peers[index % c->size].channels[index / c->size][true].request = MPI_REQUEST_NULL;
     }
     pthread_mutex_lock(&lock);
     const char *fault = is_usable() ? NULL : "MPI has been finalised, or has failed";
@@ -259,22 +294,17 @@ static const char *open_connection(void *shared, const ls_transport_group *group
 
 static ls_transfer_state advance_request(const connection *c, peer *p,
                                          const ls_transfer *transfer) {
-    MPI_Request *request = &p->requests[transfer->lane][transfer->is_send];
+    channel *own = &p->channels[transfer->lane][transfer->is_send];
     MPI_Comm communicator = c->context->communicator;
-    int size = (int)transfer->size;
     int code = MPI_SUCCESS;
-    if (*request == MPI_REQUEST_NULL && transfer->is_send) {
-        code = MPI_Isend(transfer->data, size, MPI_BYTE, p->rank, p->first_tag + transfer->lane,
-                         communicator, request);
-    } else if (*request == MPI_REQUEST_NULL) {
-        code = MPI_Irecv(transfer->data, size, MPI_BYTE, p->rank,
-                         (int)c->own.first_tag + transfer->lane, communicator, request);
+    if (own->request == MPI_REQUEST_NULL && transfer->is_send) {
+        code = start_send(own, transfer->data, transfer->size, p->rank,
+                          p->first_tag + transfer->lane, communicator);
+    } else if (own->request == MPI_REQUEST_NULL) {
+        code = MPI_Irecv(transfer->data, (int)transfer->size, MPI_BYTE, p->rank,
+                         (int)c->own.first_tag + transfer->lane, communicator, &own->request);
     }
-    int is_done = 0;
-    if (code != MPI_SUCCESS || MPI_Test(request, &is_done, MPI_STATUS_IGNORE) != MPI_SUCCESS) {
-        return LS_TRANSFER_BROKEN;
-    }
-    return is_done ? LS_TRANSFER_DONE : LS_TRANSFER_PENDING;
+    return code == MPI_SUCCESS ? test(own) : LS_TRANSFER_BROKEN;
 }
 
 static ls_transfer_state advance(void *state, ls_transfer *transfer) {
