@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Cross-builds everything for aarch64, and runs the tests of one process under qemu, NEON kernels
-# included. It needs Debian, whose arm64 libraries it unpacks into the build folder.
+# Cross-builds everything for aarch64, and runs under qemu the tests of one process, NEON kernels
+# included, and the process groups' conformance suite. The tests that start `lockstep` are left out.
+# It needs Debian, whose arm64 libraries it unpacks into the build folder.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -25,6 +26,8 @@ cmake --preset cblas -B "$build" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCES
     -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc -DCMAKE_PREFIX_PATH="$root/usr" \
     -DCBLAS_LIBRARY="$lib/blas/libblas.so" -DCBLAS_INCLUDE_DIR="$root/usr/include/aarch64-linux-gnu" \
     -DCMAKE_CROSSCOMPILING_EMULATOR="qemu-aarch64;-L;/usr/aarch64-linux-gnu" >/dev/null
+alone="autograd|base|gpt2|gradients|io|kernels|modules|ops|safe_writer|store"
+on_ranks="collectives|deadlocks|faults|joining|messages|mismatches|random_programs|subgroups|work"
 cmake --build "$build" --parallel "$(nproc)"
-ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel "$(nproc)" \
-    --tests-regex 'test_(autograd|base|gpt2|gradients|io|kernels|modules|ops|safe_writer)$'
+TEST_EMULATOR="qemu-aarch64 -L /usr/aarch64-linux-gnu" ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel "$(nproc)" \
+    --tests-regex "^test_($alone|$on_ranks)\$"

@@ -72,6 +72,15 @@ static void first_cause_is_printed_once(void **state) {
                       ", running) did not arrive");
 }
 
+static void rank_that_is_done_or_reports_a_handled_error_ends_no_job(void **state) {
+    (void)state;
+    name_self();
+    command_result result = run_command(
+        "$TEST_MPIRUN -n 2 env LOCKSTEP_SHARED_MEMORY=0 LOCKSTEP_TIMEOUT=3 $self linger");
+    expect_status(&result, 0);
+    expect_contains(result.err, "rank 1: only a scare");
+}
+
 static void ranks_that_mpirun_started_do_not_start_their_own(void **state) {
     (void)state;
     command_result result = run_command("$TEST_MPIRUN -n 2 " TRAIN "-n 2");
@@ -127,6 +136,19 @@ static void cut_link_ends_at_the_deadline_with_the_far_host_named(void **state) 
     expect_contains(result.err, " 2 s while rank");
 }
 
+/* Rank 0 works on alone for longer than the timeout. */
+static int linger(void) {
+    ls_group *world = ls_group_from_env(NULL);
+    if (ls_group_rank(world) == 1) {
+        ls_error_set(LS_ERR_STATE, "only a scare");
+        ls_error_report(stderr);
+        ls_error_clear();
+    }
+    ls_barrier(world, NULL);
+    ls__sleep(ls_group_rank(world) == 0 ? 3.5 : 0);
+    return ls_error_report(stderr);
+}
+
 static int be_rank(const char *role) {
     static float values[1 << 20];
     ls_group *world = ls_group_from_env(NULL);
@@ -148,11 +170,12 @@ static int be_rank(const char *role) {
 
 int main(int argc, char **argv) {
     if (argc > 1) {
-        return be_rank(argv[1]);
+        return strcmp(argv[1], "linger") == 0 ? linger() : be_rank(argv[1]);
     }
     const struct CMUnitTest anywhere[] = {
         TEST(training_under_mpirun_gives_the_losses_of_our_own_launcher),
         TEST(first_cause_is_printed_once),
+        TEST(rank_that_is_done_or_reports_a_handled_error_ends_no_job),
         TEST(ranks_that_mpirun_started_do_not_start_their_own),
         TEST(program_can_make_a_group_of_its_own_communicator),
     };

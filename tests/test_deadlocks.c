@@ -1,6 +1,8 @@
 /* Conformance: ranks that wait for each other, and ranks that are only slow. */
 #include <pthread.h>
+#include <semaphore.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -86,6 +88,26 @@ static void cycle_that_another_thread_will_break_is_no_deadlock(ls_group *world)
     ls_group_destroy(groups[1]);
 }
 
+static void thread_that_another_process_will_wake_is_no_deadlock(ls_group *world) {
+    sem_t *go = mmap(NULL, sizeof *go, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    sem_init(go, true, 0);
+    pid_t child = fork();
+    if (child == 0) {
+        ls__sleep(1.2);
+        _exit(sem_post(go));
+    }
+    discount_foreign_threads();
+    int peer = 1 - ls_group_rank(world);
+    ls_work *work = NULL;
+    ls_receive(world, ls_buffer_of(NULL, LS_INT32, 0), peer, 0, NULL,
+               LS_OPTS(ls_call_opts, .work = &work));
+    sem_wait(go);
+    ls_send(world, ls_buffer_of(NULL, LS_INT32, 0), peer, 0, NULL);
+    assert_int_equal(ls_work_wait(work), LS_OK);
+    ls_work_destroy(work);
+    assert_int_equal(wait_for_child(child), 0);
+}
+
 static void write_note(const char *text, void *user) {
     (void)user;
     write_text("note", text);
@@ -141,6 +163,7 @@ int main(int argc, char **argv) {
         ON_RANKS(3, cycle_through_three_pairs_and_asynchronous_calls_is_a_deadlock),
         ON_RANKS(2, send_and_receive_with_different_tags_are_a_deadlock),
         ON_RANKS(2, cycle_that_another_thread_will_break_is_no_deadlock),
+        ON_RANKS(2, thread_that_another_process_will_wake_is_no_deadlock),
         ON_RANKS(2, slow_rank_earns_notes_that_tell_running_from_stopped),
         ON_RANKS(8, waiting_ranks_sleep_and_seldom_wake),
     };

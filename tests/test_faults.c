@@ -48,6 +48,38 @@ static void survivors_of_a_death_can_go_on_in_a_smaller_group(ls_group *world) {
     ls_group_destroy(rest);
 }
 
+static void ranks_can_regroup_after_a_failed_message(ls_group *world) {
+    int32_t value = 0;
+    int rank = ls_group_rank(world);
+    if (rank == 1) {
+        ls_group_abort(world, "unwell");
+        return;
+    }
+    ls_receive(world, ls_buffer_of(&value, LS_INT32, 1), 1, 0, NULL, NULL);
+    expect_error(LS_ERR_PEER, "rank 1 failed: unwell");
+    ls__sleep(0.1 * rank);
+    ls_group *rest =
+        ls_group_subset(world, (int[]){0, 2}, 2, LS_OPTS(ls_group_opts, .members_only = true));
+    expect_usable(rest);
+    ls_group_destroy(rest);
+}
+
+static void monitored_barrier_flags_all_who_are_gone(ls_group *world) {
+    ls_group *group = ls_group_duplicate(world, "thinning");
+    bool stays = ls_group_rank(world) == 0;
+    bool absent[3];
+    if (!stays) {
+        ls_group_destroy(group);
+    }
+    ls_barrier(world, NULL);
+    if (stays) {
+        ls_monitored_barrier(group, absent, NULL);
+        expect_error(LS_ERR_PEER, "left the group");
+        assert_true(!absent[0] && absent[1] && absent[2]);
+        ls_group_destroy(group);
+    }
+}
+
 static void rank_that_leaves_early_is_named(ls_group *world) {
     ls_group *group = ls_group_duplicate(world, "work");
     if (ls_group_rank(world) != 1) {
@@ -196,6 +228,8 @@ int main(int argc, char **argv) {
         KILLING_RANK(2, 4, rank_killed_in_the_middle_of_a_collective_is_named),
         KILLING_RANK(2, 3, death_ends_a_receive_from_any_rank),
         KILLING_RANK(1, 4, survivors_of_a_death_can_go_on_in_a_smaller_group),
+        ON_RANKS(3, ranks_can_regroup_after_a_failed_message),
+        ON_RANKS(3, monitored_barrier_flags_all_who_are_gone),
         ON_RANKS(3, rank_that_leaves_early_is_named),
         ON_RANKS(2, send_to_a_rank_that_has_left_fails),
         ON_RANKS(2, rank_that_exits_with_an_error_tells_its_cause),

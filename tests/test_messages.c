@@ -120,6 +120,20 @@ static void invalid_messages_are_refused_by_name(ls_group *world) {
     expect_usable(world);
 }
 
+static void invalid_batch_does_not_let_its_peer_pair_with_the_next(ls_group *world) {
+    int32_t value = 0;
+    if (ls_group_rank(world) == 0) {
+        ls_send_receive(world,
+                        (ls_message[]){{true, integer(&value), 1}, {false, integer(&value), 1}}, 2,
+                        NULL);
+        expect_error(LS_ERR_ARGUMENT, "message 1 receives into the memory of message 0");
+        ls_send(world, integer(&value), 1, 0, NULL);
+    } else {
+        ls_receive(world, integer(&value), 0, 0, NULL, NULL);
+    }
+    expect_error(LS_ERR_PEER, "rank 0 failed: send_receive: message 1 receives into");
+}
+
 static void destroying_a_group_finishes_its_sends_and_cancels_its_receives(ls_group *world) {
     ls_group *group = ls_group_duplicate(world, "brief");
     int32_t values[] = {ls_group_rank(world), -1};
@@ -186,6 +200,7 @@ int main(int argc, char **argv) {
         ON_RANKS(4, batch_that_sends_first_on_every_rank_does_not_deadlock),
         ON_RANKS(2, send_that_does_not_fit_fails_both_ends_and_writes_nothing),
         ON_RANKS(2, invalid_messages_are_refused_by_name),
+        ON_RANKS(2, invalid_batch_does_not_let_its_peer_pair_with_the_next),
         ON_RANKS(2, destroying_a_group_finishes_its_sends_and_cancels_its_receives),
         ON_RANKS(2, callback_of_a_message_waits_for_no_other_message),
     };

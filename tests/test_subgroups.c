@@ -61,6 +61,8 @@ static void lists_that_differ_or_are_invalid_leave_the_parent_usable(ls_group *w
     expect_error(LS_ERR_ARGUMENT, "each rank must be from 0 to 3");
     assert_null(ls_group_split(world, 0, 0, LS_OPTS(ls_group_opts, .timeout = is_odd ? -1 : 0)));
     expect_error(is_odd ? LS_ERR_ARGUMENT : LS_ERR_MISMATCH, "timeout must be from 0");
+    assert_null(ls_group_split(world, 0, 0, LS_OPTS(ls_group_opts, .name = is_odd ? "a" : "b")));
+    expect_error(LS_ERR_MISMATCH, "rank 3: group_join() \"a, ranks 0-3\"");
     expect_usable(world);
 }
 

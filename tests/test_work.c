@@ -145,6 +145,30 @@ static void callback_that_waits_for_what_is_behind_it_is_refused(ls_group *world
     finish(first);
 }
 
+static pthread_barrier_t both_running;
+
+static void call_on_other_group(ls_work *finished, void *other) {
+    (void)finished;
+    pthread_barrier_wait(&both_running);
+    ls_barrier(other, NULL);
+}
+
+static void callbacks_that_need_each_others_groups_are_a_deadlock(ls_group *world) {
+    ls_group *groups[] = {world, ls_group_duplicate(world, "other")};
+    int64_t values[2] = {0};
+    ls_work *callbacks[2];
+    pthread_barrier_init(&both_running, NULL, 2);
+    for (int i = 0; i < 2; i++) {
+        ls_work *work = start_sum(groups[i], &values[i]);
+        callbacks[i] = ls_work_then(work, call_on_other_group, groups[1 - i]);
+        ls_work_detach(work);
+    }
+    finish(callbacks[0]);
+    finish(callbacks[1]);
+    expect_error(LS_ERR_DEADLOCK, "callbacks of two groups");
+    ls_group_destroy(groups[1]);
+}
+
 static void scope_runs_mixed_calls_as_one(ls_group *world) {
     trial trials[2 * TRIAL_KINDS];
     for (int is_async = 0; is_async < 2; is_async++) {
@@ -207,6 +231,12 @@ static void scopes_refuse_what_they_cannot_hold(ls_group *world) {
     expect_error(LS_ERR_STATE, "group_duplicate cannot be coalesced");
     ls_coalesce_end(world, NULL);
     expect_error(LS_ERR_STATE, "no scope on group");
+    int64_t value = 1;
+    ls_coalesce_begin(world);
+    ls_all_reduce(world, ls_buffer_of(&value, LS_INT64, 1), LS_SUM, NULL);
+    ls_all_reduce(world, ls_buffer_of(&value, LS_INT64, 1), LS_SUM, NULL);
+    ls_coalesce_end(world, NULL);
+    expect_error(LS_ERR_ARGUMENT, "the buffers of calls 1 and 2 of the scope overlap");
     expect_usable(world);
 }
 
@@ -246,6 +276,7 @@ int main(int argc, char **argv) {
         ON_RANKS(1, long_chain_of_callbacks_needs_no_stack_and_keeps_its_error),
         ON_RANKS(3, callback_runs_after_a_failure_and_passes_it_on),
         ON_RANKS(3, callback_that_waits_for_what_is_behind_it_is_refused),
+        ON_RANKS(1, callbacks_that_need_each_others_groups_are_a_deadlock),
         ON_RANKS(2, scope_runs_mixed_calls_as_one),
         ON_RANKS(4, scope_runs_mixed_calls_as_one),
         ON_RANKS(3, contents_of_a_scope_are_checked_before_any_runs),

@@ -10,8 +10,9 @@
  *   LS_ERR_TIMEOUT,    in a cycle. Outputs are undefined, and later calls on the group fail at once
  *   LS_ERR_DEADLOCK    with the first cause.
  *
- * A rank that calls a collective, destroys a group or exits while an error is pending tells its
- * peers that error, so they report the cause and do not wait.
+ * A rank that calls a collective or exits while an error is pending, a mismatch included, makes all
+ * its groups fail with it, so its peers report the cause and do not wait. ls_group_destroy does so
+ * for the one group. Clear an error that you have dealt with.
  *
  * Arguments name a rank by its place in the group. Reports name it by its rank in the job. */
 #ifndef LOCKSTEP_COMM_H

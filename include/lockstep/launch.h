@@ -56,8 +56,8 @@ typedef struct ls_launch_opts {
 ls_status ls_launch(int ranks, char *const argv[], const ls_launch_opts *opts);
 
 /* Hands this rank's pending error to its launcher, to be printed there if it is the job's first
- * cause. False if there is no such launcher or no error. Under mpirun or srun it first waits, as
- * ls_error_report does, for this rank's turn to print. */
+ * cause. False if there is no such launcher or no error. With no such launcher, it fails this
+ * rank's groups, and under mpirun or srun waits for this rank's turn to print. */
 bool ls_launch_post_error(void);
 
 /* Whether this rank is confined to the share of the cores that its launcher gave it. */

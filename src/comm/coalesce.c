@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "comm/overlap.h"
 
 typedef struct scope {
     ls_group *group;
@@ -31,6 +32,20 @@ ls_status ls_coalesce_begin(ls_group *group) {
     return ls_error_code();
 }
 
+/* All-reduces that follow each other may travel together, and so cannot see each other's results.
+ */
+static void check_overlap(const scope *s, const ls__comm_op *op) {
+    for (size_t i = s->count;
+         i > 0 && ls__comm_op_is_all_reduce(op) && ls__comm_op_is_all_reduce(&s->items[i - 1]);
+         i--) {
+        if (ls__pieces_overlap(op->sends.memory, s->items[i - 1].sends.memory)) {
+            ls_error_set(LS_ERR_ARGUMENT,
+                         "all_reduce: the buffers of calls %zu and %zu of the scope overlap", i,
+                         s->count + 1);
+        }
+    }
+}
+
 void ls__coalesce_add(ls__request *request) {
     scope *s = open_scope;
     if (request->must_block) {
@@ -41,6 +56,7 @@ void ls__coalesce_add(ls__request *request) {
                      "%s: in a scope, give the timeout, weight and work handle to ls_coalesce_end",
                      request->name);
     }
+    check_overlap(s, &request->op);
     ls__comm_op *items = ls_ok() ? ls__grow(s->items, &s->capacity, s->count, sizeof *items) : NULL;
     if (items != NULL) {
         s->items = items;
@@ -68,7 +84,7 @@ void ls__coalesce_abandon(void) {
         ls__comm_op op = {0};
         close_scope(&op);
         ls__comm_op_release(&op);
-        ls_error_set(LS_ERR_STATE, "a callback left a coalescing scope open");
+        ls_error_set(LS_ERR_STATE, "a coalescing scope was left open");
     }
 }
 

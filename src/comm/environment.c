@@ -7,6 +7,7 @@
 #include "base/job.h"
 #include "comm/group.h"
 #include "comm/mpi/join.h"
+#include "comm/settings.h"
 #include "comm/shm/shm.h"
 
 /* A program may join its job more than once, and each time gets a group of its own. */
@@ -46,6 +47,7 @@ static void read_place(int *rank, int *size) {
                      job_size, LS_MAX_LOCAL_RANKS);
     } else {
         ls__error_set_rank(*rank);
+        ls__notes_turn_on();
     }
 }
 
@@ -57,6 +59,7 @@ ls_group *ls_group_from_env(const ls_group_opts *opts) {
     ls__mpi_launch launch =
         has_own_launcher || !ls_ok() ? (ls__mpi_launch){NULL, 1} : ls__mpi_find_launch();
     if (launch.size > 1) {
+        ls__notes_turn_on();
         return ls__group_from_mpi_launch(launch, opts);
     }
     int rank = 0;

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "base/fork.h"
+#include "comm/coalesce.h"
 #include "comm/failure.h"
 #include "comm/identity.h"
 #include "comm/mail/mail.h"
@@ -122,7 +123,7 @@ bool ls__group_enter(const char *op, const ls_group *group) {
     if (ls__group_is_inherited(group)) {
         ls_error_set(LS_ERR_STATE, "%s: a forked child cannot use its parent's group \"%s\"", op,
                      group->roster.name);
-    } else if (ls__note_period(&group->roster) > 0) {
+    } else if (group->roster.debug >= LS_DEBUG_INFO) {
         ls__note("%s does nothing, since this rank is not in group \"%s\"", op, group->roster.name);
     }
     return false;
@@ -182,6 +183,9 @@ void ls_group_destroy(ls_group *group) {
         ls_error_set(LS_ERR_STATE, "group_destroy: a callback cannot destroy its own group \"%s\"",
                      group->roster.name);
         return;
+    }
+    if (ls__coalesce_is_open(group)) {
+        ls__coalesce_abandon();
     }
     ls__error pending;
     ls__error_take(&pending);

@@ -62,7 +62,7 @@ void ls__link_fail(ls__link *link, const ls__failure *failure) {
         return;
     }
     /* Before the peers hear of it, or the launcher might get one of their echoes first. */
-    if (roster->size > 1) {
+    if (roster->size > 1 && roster->has_job_ranks) {
         ls__job_post_failure(ls__rank_in_job(roster, failure->culprit), failure->error.code,
                              failure->error.message);
     }
@@ -90,7 +90,9 @@ void ls__link_abort(ls__link *link, const char *reason) {
     ls__failure failure = {.error.code = LS_ERR_PEER, .culprit = roster->rank};
     snprintf(failure.error.message, sizeof failure.error.message, "rank %d failed: %s",
              ls__rank_in_job(roster, roster->rank), reason);
+    failure.is_printed = ls__speaker_has_printed();
     ls__failure_add_host(&failure, roster);
+    ls__speaker_note_failure(roster, &failure);
     ls__link_fail(link, &failure);
     dump_once(link, link->table->failure(link, LS__NOTICE_LANE));
 }

@@ -21,6 +21,7 @@ typedef enum ls__outcome { LS__DONE, LS__DISAGREED, LS__FAILED } ls__outcome;
 typedef struct ls__failure {
     ls__error error;
     int culprit;         /* by its rank in the group, like the next */
+    bool is_printed;     /* the culprit has reported its error itself */
     ls__rank_set absent; /* who died, left or missed the deadline */
 } ls__failure;
 

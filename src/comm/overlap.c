@@ -9,7 +9,7 @@ static ls__piece block_of(const ls__side *side, int index) {
     return side->layout == LS__LISTED_PIECES ? ls__piece_of(&side->list[index]) : side->memory;
 }
 
-static bool overlap(ls__piece a, ls__piece b) {
+bool ls__pieces_overlap(ls__piece a, ls__piece b) {
     uintptr_t a_start = (uintptr_t)a.data;
     uintptr_t b_start = (uintptr_t)b.data;
     return a.size > 0 && b.size > 0 && a_start < b_start + (uintptr_t)b.size &&
@@ -33,13 +33,14 @@ bool ls__overlap_check(const char *name, const ls__comm_op *op) {
     for (int output = 0; output < count_blocks(op, &op->receives); output++) {
         ls__piece to = block_of(&op->receives, output);
         for (int input = 0; input < count_blocks(op, &op->sends); input++) {
-            if (overlap(to, block_of(&op->sends, input)) && !is_in_place(op, input, output)) {
+            if (ls__pieces_overlap(to, block_of(&op->sends, input)) &&
+                !is_in_place(op, input, output)) {
                 ls_error_set(LS_ERR_ARGUMENT, "%s: an output overlaps an input", name);
                 return false;
             }
         }
         for (int other = 0; other < output; other++) {
-            if (overlap(to, block_of(&op->receives, other))) {
+            if (ls__pieces_overlap(to, block_of(&op->receives, other))) {
                 ls_error_set(LS_ERR_ARGUMENT, "%s: outputs %d and %d overlap", name, other, output);
                 return false;
             }

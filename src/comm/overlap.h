@@ -4,6 +4,8 @@
 
 #include "comm/op.h"
 
+bool ls__pieces_overlap(ls__piece a, ls__piece b);
+
 bool ls__overlap_check(const char *name, const ls__comm_op *op);
 
 #endif

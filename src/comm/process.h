@@ -13,6 +13,9 @@ void ls__process_unlock(void);
 
 #define LS__THREAD_NAME "lockstep-comm"
 
+/* Of the thread that starts MPI, and so of those that MPI starts. None of them calls on a group. */
+#define LS__MPI_THREAD_NAME "lockstep-mpi"
+
 /* Starts a thread of the library. It blocks every signal, so the program's handlers run elsewhere.
  */
 bool ls__thread_start(pthread_t *thread, void *(*run)(void *), void *argument);

@@ -8,7 +8,7 @@
 
 enum { TAKEN = 1, WANTED = 2 };
 
-static _Thread_local const ls__queue *current;
+static _Thread_local ls__queue *current;
 
 ls__queue *ls__queue_new(ls_group *group, bool is_ordered) {
     ls__queue *queue = ls__alloc(1, sizeof *queue);
@@ -98,6 +98,29 @@ bool ls__queue_push(ls_work *work) {
     return is_running;
 }
 
+bool ls__queue_begin_wait(const ls_work *work) {
+    if (current == NULL) {
+        return true;
+    }
+    ls__process_lock();
+    const ls_work *link = work;
+    while (link != NULL && !atomic_load(&link->is_done) && link->queue != current) {
+        link = link->queue->awaited;
+    }
+    bool is_cycle = link != NULL && !atomic_load(&link->is_done);
+    current->awaited = is_cycle ? NULL : work;
+    ls__process_unlock();
+    return !is_cycle;
+}
+
+void ls__queue_end_wait(void) {
+    if (current != NULL) {
+        ls__process_lock();
+        current->awaited = NULL;
+        ls__process_unlock();
+    }
+}
+
 bool ls__queue_take_turn(ls__queue *queue) {
     int idle = 0;
     if (atomic_compare_exchange_strong(&queue->turn, &idle, TAKEN)) {
@@ -108,7 +131,18 @@ bool ls__queue_take_turn(ls__queue *queue) {
         return true;
     }
     ls_work *ticket = ls__work_new(queue);
-    bool has_turn = ticket != NULL && ls__queue_push(ticket) && ls__work_await(ticket, INFINITY);
+    if (ticket == NULL) {
+        return false;
+    }
+    bool has_turn = false;
+    if (ls__queue_begin_wait(ticket)) {
+        has_turn = ls__queue_push(ticket) && ls__work_await(ticket, INFINITY);
+        ls__queue_end_wait();
+    } else {
+        ls_error_set(LS_ERR_DEADLOCK,
+                     "deadlock: callbacks of two groups each call on the other's group");
+        ls__work_finish(ticket);
+    }
     ls__work_release(ticket);
     return has_turn;
 }

@@ -66,7 +66,7 @@ static void check_factors(const ls__request *request) {
 
 static void stay_out(const char *name, ls_group *group, ls_work **work) {
     /* An error in a scope refuses the scope, and is no news for the other groups. */
-    if (!ls__coalesce_is_open(group)) {
+    if (ls_ok() || !ls__coalesce_is_open(group)) {
         ls__group_enter(name, group);
     }
     if (ls_ok() && work != NULL) {

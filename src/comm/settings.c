@@ -12,6 +12,7 @@
 enum { FOLLOW_ENVIRONMENT = -1 };
 
 static atomic_int chosen_level = FOLLOW_ENVIRONMENT;
+static atomic_bool has_notes_on;
 static ls_comm_hooks hooks; /* under the process's lock */
 
 static ls_debug_level level_from_environment(void) {
@@ -66,11 +67,15 @@ ls_comm_hooks ls__hooks(void) {
     return copy;
 }
 
+void ls__notes_turn_on(void) {
+    has_notes_on = true;
+}
+
 double ls__note_period(const ls__roster *roster) {
     if (roster->note_every >= 0) {
         return roster->note_every;
     }
-    return roster->debug >= LS_DEBUG_INFO || ls__hooks().on_note != NULL ? 10 : 0;
+    return has_notes_on || roster->debug >= LS_DEBUG_INFO || ls__hooks().on_note != NULL ? 10 : 0;
 }
 
 void ls__note(const char *format, ...) {

@@ -6,6 +6,9 @@
 
 ls_comm_hooks ls__hooks(void);
 
+/* For a rank of a job that some launcher started, where a silent wait would be the greater harm. */
+void ls__notes_turn_on(void);
+
 /* Seconds between notes about a slow rank of this group, or 0 if nobody wants notes. */
 double ls__note_period(const ls__roster *roster);
 

@@ -53,7 +53,7 @@ static ls_group *open_subgroup(const selection *s) {
         ls__parentage parent = {s->parent->link, s->ranks, !s->opts.members_only};
         group = ls__group_join(group, parent.link->table->open_child(&parent, &group->roster));
     }
-    if (group == NULL && !s->opts.members_only) {
+    if (group == NULL && !s->opts.members_only && ls_error_code() != LS_ERR_MISMATCH) {
         /* The peers may be waiting to connect, and watch only the parent. */
         ls_group_abort(s->parent, ls_error_message());
     }

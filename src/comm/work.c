@@ -106,7 +106,13 @@ static const char *wait_if_possible(ls_work *work, double end_by) {
                    ? NULL
                    : "a callback cannot wait for work that is queued behind it";
     }
+    bool is_queued = work->run != NULL;
+    if (is_queued && !ls__queue_begin_wait(work)) {
+        return "a callback cannot wait for work that another callback holds up while it waits for "
+               "this one";
+    }
     ls__work_await(work, end_by);
+    ls__queue_end_wait();
     return NULL;
 }
 

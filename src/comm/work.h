@@ -37,6 +37,8 @@ struct ls__queue {
     /* Only the queue's thread touches these. */
     ls__work_list deferred; /* callbacks that the running one has attached */
     ls__error chain_error;
+
+    const ls_work *awaited; /* by the running callback; under the process's lock */
 };
 
 struct ls_work {
@@ -95,6 +97,11 @@ void ls__queue_append(ls__queue *queue, ls_work *work);
 
 /* Hands the work to the thread. On failure, drops the finisher's reference. */
 bool ls__queue_push(ls_work *work);
+
+/* Brackets a wait for work that a queue runs. False if this thread is a callback's that the work
+ * is itself waiting for, through any number of groups. No deadline would end such a wait. */
+bool ls__queue_begin_wait(const ls_work *work);
+void ls__queue_end_wait(void);
 
 /* Waits until all that was started before has ended. False, with an error, if that cannot be. */
 bool ls__queue_take_turn(ls__queue *queue);

@@ -13,6 +13,7 @@
 #include "base/options.h"
 #include "base/shape.h"
 #include "base/text.h"
+#include "comm/failure.h"
 #include "launch/cause.h"
 #include "launch/spawn.h"
 #include "launch/variables.h"
@@ -172,10 +173,14 @@ bool ls_launch_post_error(void) {
     if (ls_ok()) {
         return false;
     }
-    ls__error_pass_gate();
     char message[LS__MESSAGE_BYTES];
     snprintf(message, sizeof message, "rank %d failed: %s", ls__job_rank(), ls_error_message());
-    return ls__job_post_failure(ls__job_rank(), ls_error_code(), message);
+    if (ls__job_post_failure(ls__job_rank(), ls_error_code(), message)) {
+        return true;
+    }
+    ls__groups_tell_failure();
+    ls__error_pass_gate();
+    return false;
 }
 
 bool ls_launch_is_bound(void) {

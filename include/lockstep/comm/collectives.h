@@ -88,7 +88,8 @@ ls_status ls_barrier(ls_group *group, const ls_call_opts *opts);
 ls_status ls_monitored_barrier(ls_group *group, bool *absent, const ls_call_opts *opts);
 
 /* Between these two, this thread's collectives on the group are only noted. They then run as one
- * call, and small all-reduces that follow each other travel together. Kinds may be mixed. All are
+ * call, and small all-reduces that follow each other travel together. Kinds may be mixed, but
+ * all-reduces in a row must not overlap. All are
  * checked before any output changes, and if one is invalid, none runs.
  *
  * The timeout, weight and work handle are given to ls_coalesce_end, not to the calls. It closes the

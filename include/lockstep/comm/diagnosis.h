@@ -33,7 +33,8 @@ typedef struct ls_comm_hooks {
     size_t size;
     void *user;
     /* Gets the notes, in place of stderr. A slow rank earns one every LOCKSTEP_NOTE_EVERY seconds:
-     * by default 10 with this hook, under `lockstep run` or from LS_DEBUG_INFO up, else never. */
+     * by default 10 with this hook, in a job from ls_group_from_env or from LS_DEBUG_INFO up, else
+     * never. */
     void (*on_note)(const char *text, void *user);
     /* Asked about every 20 ms by a thread of the program that waits. If true, the group fails with
      * LS_ERR_INTERRUPTED. */

@@ -26,7 +26,8 @@ typedef struct ls_group_opts {
      * that job. */
     const int *job_ranks;
     /* For a group over MPI or a transport: ranks on one host share memory, and bulk data crosses
-     * the transport once for each host. LOCKSTEP_SHARED_MEMORY=0 turns this off too. */
+     * the transport once for each host. LOCKSTEP_SHARED_MEMORY=0 turns this off too. Subgroups
+     * do as their parent does. */
     bool shares_memory;
     /* For ls_group_subset: only the listed ranks make the call. That works even on a parent that
      * has failed, so the survivors of a death can go on. Lists that differ are not caught as a
@@ -60,7 +61,7 @@ ls_group *ls_group_duplicate(ls_group *group, const char *name);
  * Collective. A negative color joins none.
  *
  * A rank that is left out, here or below, gets a handle whose rank and size are -1, and on which
- * collectives do nothing. */
+ * collectives return LS_OK and write nothing. */
 ls_group *ls_group_split(ls_group *group, int color, int key, const ls_group_opts *opts);
 
 /* The listed ranks of `group` form a group, in the list's order. Collective: every rank of `group`

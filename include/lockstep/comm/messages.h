@@ -2,7 +2,8 @@
  *
  * A receive takes the oldest send from its source that has its tag. The two are then checked like a
  * collective: if element type, shape or label differ, both get the same LS_ERR_MISMATCH and nothing
- * is written. So a send does not end before its receive has begun.
+ * is written. So a send does not end before its receive has begun. A call with invalid arguments
+ * makes the group fail if it names a peer, who would otherwise pair with the next one.
  *
  * Messages are not ordered with the group's collectives. Tags are from 0 to INT_MAX. */
 #ifndef LOCKSTEP_COMM_MESSAGES_H
@@ -31,7 +32,8 @@ typedef struct ls_message {
 } ls_message;
 
 /* Starts all the messages at once, so the order of sends against receives cannot cause a deadlock,
- * and ends when all have. A pair that disagrees fails the call, and does not stop the others. */
+ * and ends when all have. A receive must not overlap another message. A pair that disagrees fails
+ * the call, and does not stop the others. */
 ls_status ls_send_receive(ls_group *group, const ls_message *messages, int count,
                           const ls_call_opts *opts);
 

@@ -54,7 +54,9 @@ typedef struct ls_transport {
      * a connection, or NULL after ls_error_set. */
     void *(*open)(void *context, const ls_transport_group *group);
 
-    /* Begins or continues a transfer, and never blocks. Called until it is no longer pending. */
+    /* Begins or continues a transfer, and never blocks. Called until it is no longer pending.
+     * If the transport itself has broken down, it says why with ls_error_set and returns
+     * LS_TRANSFER_BROKEN. */
     ls_transfer_state (*advance)(void *connection, ls_transfer *transfer);
 
     /* Ends the connection. The memory of pending transfers must not be touched afterwards. */

@@ -55,8 +55,9 @@ void ls_work_abort(ls_work *work, const char *reason);
  *
  * A callback may start collectives, wait for them and attach further callbacks, which its handle
  * then covers too. So that their order cannot depend on timing, the callback of a collective takes
- * its place among the group's calls now, and what it starts on that group runs in that place. The
- * callback of a send or receive has no such place, and runs when the message is through. */
+ * its place among the group's calls now, and what it starts on that group runs in that place, and
+ * so is over when the call returns. The callback of a send or receive has no such place, and runs
+ * when the message is through. */
 typedef void (*ls_work_callback)(ls_work *finished, void *user);
 ls_work *ls_work_then(ls_work *work, ls_work_callback callback, void *user);
 

@@ -5,6 +5,7 @@
 #include "base/alloc.h"
 #include "base/options.h"
 #include "comm/mail/mail.h"
+#include "comm/overlap.h"
 #include "comm/request.h"
 #include "comm/work.h"
 
@@ -31,6 +32,31 @@ static void describe(const ls__request *r, ls__message *message, const ls_messag
                              : ls__rank_in_job(&r->group->roster, given->peer);
 }
 
+static void check_overlap(const ls__request *r, const ls__batch *batch) {
+    for (int i = 0; i < batch->count && ls_ok(); i++) {
+        const ls__message *receive = &batch->messages[i];
+        for (int other = 0; receive->call.kind == LS__RECEIVE && other < batch->count; other++) {
+            if (other != i && ls__pieces_overlap(receive->bytes, batch->messages[other].bytes)) {
+                ls_error_set(LS_ERR_ARGUMENT,
+                             "%s: message %d receives into the memory of message %d", r->name, i,
+                             other);
+            }
+        }
+    }
+}
+
+/* A peer that waits for one of these would pair with this rank's next message instead. */
+static void fail_peers(const ls__request *r, const ls_message *messages, int count) {
+    for (int i = 0; messages != NULL && i < count; i++) {
+        const ls_message *m = &messages[i];
+        bool names_a_peer = m->peer >= (m->is_send ? 0 : LS_ANY_SOURCE) && m->peer < r->op.ranks;
+        if (names_a_peer && m->peer != r->op.rank && m->tag >= 0) {
+            ls_group_abort(r->group, ls_error_message());
+            return;
+        }
+    }
+}
+
 static ls__batch *new_batch(const ls__request *r, const ls_message *messages, int count) {
     if (r->op.weight != 1 || r->op.call.scale != 1) {
         ls_error_set(LS_ERR_ARGUMENT, "%s: a message takes no weight or scale", r->name);
@@ -49,6 +75,7 @@ static ls__batch *new_batch(const ls__request *r, const ls_message *messages, in
         batch->messages[i].batch = batch;
         describe(r, &batch->messages[i], &messages[i]);
     }
+    check_overlap(r, batch);
     batch->call = r->op.call.kind == LS__SEND_RECEIVE ? r->op.call : batch->messages[0].call;
     batch->call.count = r->op.call.kind == LS__SEND_RECEIVE ? count : 0;
     return batch;
@@ -75,6 +102,9 @@ static int run_batch(const ls__request *r, const ls_message *messages, int count
                      "%s: a rank cannot wait for itself; make the call asynchronous", r->name);
     }
     ls__batch *batch = new_batch(r, messages, count);
+    if (!ls_ok()) {
+        fail_peers(r, messages, count);
+    }
     if (batch != NULL && ls_ok() && r->work != NULL) {
         post_asynchronously(r, batch);
         return -1;

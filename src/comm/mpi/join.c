@@ -24,6 +24,15 @@ static void *open_connection(void *context, const ls_transport_group *group) {
     return connection;
 }
 
+static ls_transfer_state advance(void *connection, ls_transfer *transfer) {
+    ls_transfer_state state = loaded->advance(connection, transfer);
+    const char *fault = state == LS_TRANSFER_BROKEN ? loaded->fault() : NULL;
+    if (fault != NULL) {
+        ls_error_set(LS_ERR_STATE, "%s", fault);
+    }
+    return state;
+}
+
 /* Also loads the module. 0, with an error, if either fails. */
 static double read_timeout(const char *op, const ls_group_opts *opts) {
     ls__roster trial;
@@ -42,7 +51,7 @@ static double read_timeout(const char *op, const ls_group_opts *opts) {
 static ls_group *join(const ls__mpi_launch *launch, const int *communicator, double timeout,
                       const ls_group_opts *opts) {
     ls_transport transport = *LS_OPTS(ls_transport, .name = "MPI", .open = open_connection,
-                                      .advance = loaded->advance, .close = loaded->close);
+                                      .advance = advance, .close = loaded->close);
     int rank = 0;
     int size = 0;
     const char *fault = loaded->attach(communicator, timeout, &transport.context, &rank, &size);

@@ -3,6 +3,7 @@
 #include "comm/mpi/lifetime.h"
 
 #include <stdlib.h>
+#include <sys/prctl.h>
 
 #include "base/clock.h"
 #include "base/fork.h"
@@ -17,7 +18,6 @@ static struct {
     const ls__mpi_module *module;
     phase phase;
     const char *fault;
-    double timeout;
     int fork_depth;
 } owner = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER};
 
@@ -39,6 +39,7 @@ static bool wait_for_phase(phase wanted, double seconds) {
 
 static void *own_mpi(void *unused) {
     (void)unused;
+    prctl(PR_SET_NAME, LS__MPI_THREAD_NAME);
     const char *fault = owner.module->start();
     pthread_mutex_lock(&owner.lock);
     owner.fault = fault;
@@ -63,8 +64,10 @@ static void end_mpi(int status, void *unused) {
     ls__groups_leave();
     pthread_mutex_lock(&owner.lock);
     if (status == 0) {
+        /* Others may have hours of work left, and going early would end them. Any of them that
+         * still needs this rank has heard that it has left. */
         enter_phase(FINISHING);
-        wait_for_phase(FINISHED, owner.timeout);
+        wait_for_phase(FINISHED, LS__MAX_TIMEOUT);
     }
     pthread_mutex_unlock(&owner.lock);
 }
@@ -75,7 +78,6 @@ bool ls__mpi_start(const ls__mpi_module *module, double timeout) {
     bool is_first = owner.phase == UNSTARTED;
     if (is_first && !module->is_started()) {
         owner.module = module;
-        owner.timeout = timeout;
         owner.fork_depth = ls__fork_depth();
         if (ls__thread_start(&thread, own_mpi, NULL)) {
             pthread_detach(thread);

@@ -16,6 +16,11 @@ ls__mpi_launch ls__mpi_find_launch(void) {
             return (ls__mpi_launch){variables[i], size};
         }
     }
+    if (ls__env_integer("PMIX_RANK", 0, 0, INT_MAX) > 0) {
+        ls_error_set(
+            LS_ERR_UNSUPPORTED,
+            "PMIX_RANK is set, but by a launcher that Lockstep does not know; use mpirun or srun");
+    }
     return (ls__mpi_launch){NULL, 1};
 }
 

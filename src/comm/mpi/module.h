@@ -29,6 +29,9 @@ typedef struct ls__mpi_module {
                         int *absent);
     ls_transfer_state (*advance)(void *connection, ls_transfer *transfer);
     void (*close)(void *connection);
+
+    /* Why no transfer can move any more, if that is this process's doing. */
+    const char *(*fault)(void);
 } ls__mpi_module;
 
 #endif

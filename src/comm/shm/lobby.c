@@ -1,6 +1,7 @@
 #include "comm/shm/lobby.h"
 
 #include <poll.h>
+#include <string.h>
 
 #include "base/clock.h"
 
@@ -12,8 +13,13 @@ static const char *fate(ls__link *link, int rank, ls__lane lane) {
     if (lobby->hung_up[rank] || ls__link_rank_has_exited(link, rank)) {
         return "exited";
     }
-    return parent == NULL ? NULL
-                          : parent->link->table->fate(parent->link, parent->ranks[rank], lane);
+    if (parent == NULL) {
+        return NULL;
+    }
+    const char *found = parent->link->table->fate(parent->link, parent->ranks[rank], lane);
+    /* Survivors leave a failed parent's link, and may be on their way here all the same. */
+    bool may_come = found != NULL && !parent->heeds_failure && strcmp(found, LS__LEFT) == 0;
+    return may_come ? NULL : found;
 }
 
 static const ls__failure *failure(ls__link *link, ls__lane lane) {

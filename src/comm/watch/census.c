@@ -24,6 +24,26 @@ static bool read_thread_file(int thread_id, const char *name, char *text, size_t
     return length > 0;
 }
 
+/* Another process can wake a futex in such memory. */
+static bool may_be_shared(unsigned long long address) {
+    FILE *maps = fopen("/proc/self/maps", "re");
+    char *line = NULL;
+    size_t capacity = 0;
+    bool is_shared = true;
+    while (maps != NULL && getline(&line, &capacity, maps) > 0) {
+        char *cursor = NULL;
+        unsigned long long start = strtoull(line, &cursor, 16);
+        if (address >= start && address < strtoull(cursor + 1, &cursor, 16)) {
+            is_shared = cursor[sizeof " rwx" - 1] != 'p';
+        }
+    }
+    free(line);
+    if (maps != NULL) {
+        fclose(maps);
+    }
+    return is_shared;
+}
+
 /* The file holds "running", or the number of a system call and its arguments. */
 static bool is_in_endless_futex(int thread_id) {
     enum { NUMBER, ADDRESS, OPERATION, VALUE, TIMEOUT, FIELDS };
@@ -38,7 +58,8 @@ static bool is_in_endless_futex(int thread_id) {
     }
     int operation = (int)fields[OPERATION] & FUTEX_CMD_MASK;
     return fields[NUMBER] == SYS_futex && fields[TIMEOUT] == 0 &&
-           (operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET);
+           (operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET) &&
+           ((fields[OPERATION] & FUTEX_PRIVATE_FLAG) != 0 || !may_be_shared(fields[ADDRESS]));
 }
 
 /* As ls__census, for one thread. */
@@ -49,8 +70,9 @@ static uint64_t signature_of(int thread_id, const ls_comm_hooks *hooks) {
         return 0;
     }
     bool is_ours = strstr(status, "Name:\t" LS__THREAD_NAME "\n") == status;
-    if (!is_ours && hooks->thread_may_call != NULL &&
-        !hooks->thread_may_call(thread_id, hooks->user)) {
+    bool is_of_mpi = strstr(status, "Name:\t" LS__MPI_THREAD_NAME "\n") == status;
+    if (is_of_mpi || (!is_ours && hooks->thread_may_call != NULL &&
+                      !hooks->thread_may_call(thread_id, hooks->user))) {
         return 1;
     }
     const char *switches = strstr(status, switches_key);

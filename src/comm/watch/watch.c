@@ -95,11 +95,16 @@ static ls__patrol blame(const ls__watch *watch, ls__failure *failure, ls_status 
     return give_up(watch, failure);
 }
 
-static ls__patrol report_loss(const ls__watch *watch) {
+static ls__patrol report_loss(const ls__watch *watch, const ls__rank_set *awaited) {
     const ls__roster *roster = watch->link->roster;
     const ls__roster_entry *member = &roster->members[watch->suspect];
     ls__failure failure = {.culprit = watch->suspect};
-    ls__rank_set_add(&failure.absent, watch->suspect);
+    for (int rank = 0; rank < roster->size; rank++) {
+        if (ls__rank_set_has(awaited, rank) &&
+            watch->link->table->fate(watch->link, rank, watch->lane) != NULL) {
+            ls__rank_set_add(&failure.absent, rank);
+        }
+    }
     if (watch->call->kind == LS__JOIN) {
         failure.error.code = LS_ERR_PEER;
         snprintf(failure.error.message, sizeof failure.error.message,
@@ -214,7 +219,7 @@ ls__patrol ls__watch_patrol(ls__watch *watch) {
         return give_up(watch, &failure);
     }
     if (watch->fate != NULL && ls__rank_set_has(&awaited, watch->suspect)) {
-        return report_loss(watch);
+        return report_loss(watch, &awaited);
     }
     if (find_suspect(watch, &awaited)) {
         return LS__LOOK_AGAIN;

@@ -25,19 +25,6 @@ static const double telling_deadline = 1;
 
 /* ---- Under the lock ---- */
 
-static bool step(ls__wire *wire, ls_transfer *transfer) {
-    double *broken_at = &wire->peers[transfer->peer].broken_at[transfer->lane];
-    if (wire->connection == NULL || *broken_at > 0) {
-        return false;
-    }
-    ls_transfer_state state = wire->transport.advance(wire->connection, transfer);
-    /* A send can break while what the peer sent before it went is still there to be received. */
-    if (state == LS_TRANSFER_BROKEN && !transfer->is_send) {
-        *broken_at = ls__now();
-    }
-    return state == LS_TRANSFER_DONE;
-}
-
 static void adopt_failure(ls__wire *wire, const ls__failure *failure, uint64_t after) {
     if (wire->failure.error.code == LS_OK) {
         wire->failure = *failure;
@@ -46,6 +33,34 @@ static void adopt_failure(ls__wire *wire, const ls__failure *failure, uint64_t a
     wire->failure_after = after < wire->failure_after ? after : wire->failure_after;
     ls__bell_ring(&wire->bells[LS__CALL_LANE]);
     ls__bell_ring(&wire->bells[LS__MAIL_LANE]);
+}
+
+/* A transport that gives a reason has broken down itself, and no peer is to blame. */
+static ls_transfer_state call_transport(ls__wire *wire, ls_transfer *transfer) {
+    const ls__roster *roster = wire->base.roster;
+    bool was_ok = ls_ok();
+    ls_transfer_state state = wire->transport.advance(wire->connection, transfer);
+    if (state == LS_TRANSFER_BROKEN && was_ok && !ls_ok()) {
+        ls__failure failure = {.error.code = LS_ERR_PEER, .culprit = roster->rank};
+        snprintf(failure.error.message, sizeof failure.error.message, "rank %d failed: %s",
+                 ls__rank_in_job(roster, roster->rank), ls_error_message());
+        ls_error_clear();
+        adopt_failure(wire, &failure, 0);
+    }
+    return state;
+}
+
+static bool step(ls__wire *wire, ls_transfer *transfer) {
+    double *broken_at = &wire->peers[transfer->peer].broken_at[transfer->lane];
+    if (wire->connection == NULL || *broken_at > 0) {
+        return false;
+    }
+    ls_transfer_state state = call_transport(wire, transfer);
+    /* A send can break while what the peer sent before it went is still there to be received. */
+    if (state == LS_TRANSFER_BROKEN && !transfer->is_send) {
+        *broken_at = ls__now();
+    }
+    return state == LS_TRANSFER_DONE;
 }
 
 static void listen_for_notices(ls__wire *wire) {
@@ -65,8 +80,7 @@ static void listen_for_notices(ls__wire *wire) {
 
 /* Returns whether the peer has been told, or never will be. */
 static bool tell(ls__wire *wire, ls__wire_peer *peer) {
-    if (peer->telling.size > 0 &&
-        wire->transport.advance(wire->connection, &peer->telling) != LS_TRANSFER_PENDING) {
+    if (peer->telling.size > 0 && call_transport(wire, &peer->telling) != LS_TRANSFER_PENDING) {
         peer->telling.size = 0;
     }
     return peer->telling.size == 0;

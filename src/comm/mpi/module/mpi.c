@@ -71,6 +71,20 @@ static bool is_usable(void) {
     return !is_wedged && MPI_Finalized(&is_finalized) == MPI_SUCCESS && !is_finalized;
 }
 
+static const char *obstacle(void) {
+    if (is_wedged) {
+        return "MPI cannot be used after a group has failed in the middle of a transfer";
+    }
+    return is_usable() ? NULL : "MPI has been finalised";
+}
+
+static const char *own_fault(void) {
+    pthread_mutex_lock(&lock);
+    const char *found = obstacle();
+    pthread_mutex_unlock(&lock);
+    return found;
+}
+
 static bool is_started(void) {
     int is_initialized = 0;
     MPI_Initialized(&is_initialized);
@@ -151,7 +165,7 @@ static const char *attach(const int *communicator, double timeout, void **made, 
                           int *size) {
     pthread_mutex_lock(&lock);
     context *c = communicator == NULL ? world : NULL;
-    const char *fault = is_usable() ? NULL : "MPI has been finalised, or has failed";
+    const char *fault = obstacle();
     if (fault == NULL && c == NULL) {
         fault = copy_communicator(
             communicator == NULL ? MPI_COMM_WORLD : MPI_Comm_f2c(*communicator), timeout, &c);
@@ -278,7 +292,7 @@ static const char *open_connection(void *shared, const ls_transport_group *group
         c->peers[index % c->size].channels[index / c->size][true].request = MPI_REQUEST_NULL;
     }
     pthread_mutex_lock(&lock);
-    const char *fault = is_usable() ? NULL : "MPI has been finalised, or has failed";
+    const char *fault = obstacle();
     if (fault == NULL && !take_tags(c)) {
         fault = "so many groups have been made that MPI has no tags left";
     }
@@ -304,7 +318,11 @@ static ls_transfer_state advance_request(const connection *c, peer *p,
         code = MPI_Irecv(transfer->data, (int)transfer->size, MPI_BYTE, p->rank,
                          (int)c->own.first_tag + transfer->lane, communicator, &own->request);
     }
-    return code == MPI_SUCCESS ? test(own) : LS_TRANSFER_BROKEN;
+    ls_transfer_state state = code == MPI_SUCCESS ? test(own) : LS_TRANSFER_BROKEN;
+    /* The last lane carries one farewell, which must not wait for a peer that is busy outside MPI.
+     */
+    bool is_farewell = transfer->lane == LS_TRANSPORT_LANES - 1 && own->copy != NULL;
+    return is_farewell && state == LS_TRANSFER_PENDING ? LS_TRANSFER_DONE : state;
 }
 
 static ls_transfer_state advance(void *state, ls_transfer *transfer) {
@@ -317,5 +335,6 @@ static ls_transfer_state advance(void *state, ls_transfer *transfer) {
 }
 
 __attribute__((visibility("default"))) const ls__mpi_module lockstep_mpi_module = {
-    LS_VERSION, is_started, start, finish, attach, open_connection, advance, close_connection,
+    LS_VERSION, is_started,       start,     finish, attach, open_connection,
+    advance,    close_connection, own_fault,
 };
