@@ -67,6 +67,8 @@ static void first_cause_is_printed_once(void **state) {
     name_self();
     expect_one_report(run_command("$TEST_MPIRUN -n 3 " TRAIN "--out none"), "cannot read text");
     expect_one_report(run_command("$TEST_MPIRUN -n 3 " APART "$self fail"),
+                      "rank 2: out of coffee");
+    expect_one_report(run_command("$TEST_MPIRUN -n 3 " APART "$self tell"),
                       "rank 2 failed: out of coffee (rank 2 ran on beta)");
     expect_one_report(run_command("$TEST_MPIRUN -n 3 " APART "$self absent"),
                       ", running) did not arrive");
@@ -152,12 +154,17 @@ static int linger(void) {
 static int be_rank(const char *role) {
     static float values[1 << 20];
     ls_group *world = ls_group_from_env(NULL);
-    if (strcmp(role, "fail") == 0 && ls_group_rank(world) == 2) {
+    bool tells = strcmp(role, "tell") == 0;
+    bool fails = tells || strcmp(role, "fail") == 0;
+    if (fails && ls_group_rank(world) == 2) {
         ls_error_set(LS_ERR_STATE, "out of coffee");
     } else if (strcmp(role, "absent") == 0 && ls_group_rank(world) == 2) {
         ls__sleep(100);
     }
-    double timeout = strcmp(role, "fail") == 0 ? 0 : 2;
+    if (tells) {
+        ls_barrier(world, NULL);
+    }
+    double timeout = fails ? 0 : 2;
     for (int round = 0; ls_ok(); round++) {
         ls_all_reduce(world, ls_buffer_of(values, LS_FLOAT32, COUNT(values)), LS_SUM,
                       LS_OPTS(ls_call_opts, .timeout = timeout));

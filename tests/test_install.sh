@@ -67,8 +67,11 @@ git -C repository init --quiet --initial-branch main
 git -C repository add .
 git -C repository -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false \
     commit --quiet -m sources
-expect_cmake_project_to_work by_fetching -DLOCKSTEP_URL="file://$work/repository" -DLOCKSTEP_BLAS="$blas"
+# Unoptimised, since this builds the whole library once more.
+expect_cmake_project_to_work by_fetching -DLOCKSTEP_URL="file://$work/repository" \
+    -DLOCKSTEP_BLAS="$blas" -DCMAKE_BUILD_TYPE=None
 
-cmake -S repository -B comm_alone -DCMAKE_C_COMPILER="$cc" -DLOCKSTEP_COMM_ONLY=ON >/dev/null
+cmake -S repository -B comm_alone -DCMAKE_C_COMPILER="$cc" -DLOCKSTEP_COMM_ONLY=ON \
+    -DCMAKE_BUILD_TYPE=None >/dev/null
 cmake --build comm_alone --parallel 2 >/dev/null
 test -f comm_alone/liblockstep_comm.so
