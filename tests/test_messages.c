@@ -33,7 +33,7 @@ static void messages_of_any_size_arrive_whole(ls_group *world) {
 
 static void receives_take_the_oldest_send_of_their_tag(ls_group *world) {
     int32_t values[] = {10, 20, 11, 21};
-    ls_work *works[4];
+    ls_work *works[4] = {NULL};
     for (int i = 0; i < 4 && ls_group_rank(world) == 0; i++) {
         ls_send(world, integer(&values[i]), 1, i % 2, LS_OPTS(ls_call_opts, .work = &works[i]));
     }

@@ -23,7 +23,7 @@ typedef struct program {
 } program;
 
 static int draw(program *p, int limit) {
-    return (int)(scramble(p->state++) % (uint64_t)limit);
+    return (int)((scramble(p->state++) >> 32) * (uint64_t)limit >> 32);
 }
 
 static void draw_groups(program *p, ls_group *world) {

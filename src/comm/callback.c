@@ -69,7 +69,9 @@ ls_work *ls_work_then(ls_work *work, ls_work_callback callback, void *user) {
     }
     if (callback == NULL) {
         ls_error_set(LS_ERR_ARGUMENT, "work_then: the callback is NULL");
-    } else if (work->queue->fork_depth != ls__fork_depth()) {
+        return NULL;
+    }
+    if (work->queue->fork_depth != ls__fork_depth()) {
         ls_error_set(LS_ERR_STATE, "work_then: a forked child cannot use its parent's handle");
     }
     ls_work *next = ls_ok() ? ls__work_new(work->queue) : NULL;

@@ -81,6 +81,7 @@ static inline ls__side ls__cut_pieces(void *data, size_t size, size_t grain) {
 /* Fills `to`, unless it is empty or already is that memory. */
 static inline void ls__piece_fill(ls__piece to, const void *from) {
     if (to.size > 0 && to.data != from) {
+        /* NOLINTNEXTLINE(clang-analyzer-core.NonNullParamChecker): only empty pieces are NULL */
         memcpy(to.data, from, (size_t)to.size);
     }
 }

@@ -160,7 +160,7 @@ static int run_on_transports(int argc, char **argv, const rank_test *tests, size
     const char *only = getenv("TEST_ONLY");
     size_t chosen = 0;
     assert_true(count * transport_count <= MOST_RUNS);
-    for (size_t i = 0; i < count * transport_count; i++) {
+    for (size_t i = 0; count > 0 && i < count * transport_count; i++) {
         run *r = &runs[chosen];
         *r = (run){.test = &tests[i % count], .transport = &transports[i / count]};
         snprintf(r->name, sizeof r->name, "%s, %s", r->test->name, r->transport->name);

@@ -11,12 +11,13 @@ int ls__graph_find(const ls__waiter *waiters, int count, int pid) {
 
 typedef struct step {
     const ls__wait_entry *wait;
-    int job_rank; /* that it waits for */
-    int next;     /* the index of that rank's process, or -1 if the wait may yet end */
+    int waiter; /* these two are ranks in the job */
+    int awaited;
+    int next; /* the index of that rank's process, or -1 if the wait may yet end */
 } step;
 
 static step follow(const ls__waiter *waiters, int count, const ls__wait_entry *wait) {
-    const step none = {wait, -1, -1};
+    const step none = {wait, wait->job_rank, -1, -1};
     step found = none;
     if (wait->need == LS__NEEDS_BYTES ||
         (wait->need == LS__NEEDS_ANY && wait->count > LS__MOST_AWAITED)) {
@@ -29,7 +30,7 @@ static step follow(const ls__waiter *waiters, int count, const ls__wait_entry *w
             return none;
         }
         if (is_trapped && found.next < 0) {
-            found = (step){wait, wait->awaited[i].job_rank, next};
+            found = (step){wait, wait->job_rank, wait->awaited[i].job_rank, next};
         }
     }
     return found;
@@ -38,7 +39,7 @@ static step follow(const ls__waiter *waiters, int count, const ls__wait_entry *w
 /* Its oldest wait, provided that all of them lead to trapped processes. */
 static step step_from(const ls__waiter *waiters, int count, int index) {
     const ls__stall *stall = &waiters[index].stall;
-    step oldest = {NULL, -1, -1};
+    step oldest = {NULL, -1, -1, -1};
     for (int slot = 0; slot < stall->extent; slot++) {
         if (stall->waits[slot].need == LS__NEEDS_NOTHING) {
             continue;
@@ -76,7 +77,7 @@ void ls__graph_describe_cycle(const ls__waiter *waiters, int count, int start,
     int lowest = at;
     for (int steps = 0; steps < count; steps++) {
         step here = step_from(waiters, count, at);
-        if (here.wait->job_rank < step_from(waiters, count, lowest).wait->job_rank) {
+        if (here.waiter < step_from(waiters, count, lowest).waiter) {
             lowest = at;
         }
         at = here.next;
@@ -85,7 +86,7 @@ void ls__graph_describe_cycle(const ls__waiter *waiters, int count, int start,
     do {
         step here = step_from(waiters, count, at);
         ls__text_append(verdict->text, sizeof verdict->text, "\n  rank %d waits for rank %d in %s",
-                        here.wait->job_rank, here.job_rank,
+                        here.waiter, here.awaited,
                         ls__call_place(&here.wait->call, here.wait->group).text);
         if (verdict->count < LS_MAX_LOCAL_RANKS) {
             verdict->pids[verdict->count++] = waiters[at].pid;
