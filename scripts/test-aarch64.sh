@@ -28,6 +28,7 @@ cmake --preset cblas -B "$build" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCES
     -DCMAKE_CROSSCOMPILING_EMULATOR="qemu-aarch64;-L;/usr/aarch64-linux-gnu" >/dev/null
 alone="autograd|base|gpt2|gradients|io|kernels|modules|ops|safe_writer|store"
 on_ranks="collectives|deadlocks|faults|joining|messages|mismatches|random_programs|subgroups|work"
-cmake --build "$build" --parallel "$(nproc)"
+IFS="|" read -ra names <<<"$alone|$on_ranks"
+cmake --build "$build" --parallel "$(nproc)" --target "${names[@]/#/test_}"
 TEST_EMULATOR="qemu-aarch64 -L /usr/aarch64-linux-gnu" ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel "$(nproc)" \
     --tests-regex "^test_($alone|$on_ranks)\$"

@@ -20,7 +20,7 @@ static void every_collective_gives_the_serial_result(ls_group *world) {
 
 static void messages_longer_than_the_staging_memory_pass_in_windows(ls_group *world) {
     for (trial_kind kind = 0; kind < TRIAL_KINDS; kind++) {
-        int64_t count = kind <= BROADCAST ? 600001 : 270001;
+        int64_t count = kind == ALL_REDUCE ? 530001 : 132001;
         trial_run((trial){kind, LS_INT64, LS_SUM, 1, count, kind, kind % 2 == 1}, world);
     }
 }

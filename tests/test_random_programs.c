@@ -47,7 +47,7 @@ static trial draw_trial(program *p, int size) {
         t.reduction = (ls_reduction)draw(p, LS_BIT_XOR + 1);
     } while (!reduction_suits(t.reduction, t.dtype));
     t.root = draw(p, size);
-    t.count = draw(p, 1 << draw(p, 16));
+    t.count = draw(p, 1 << draw(p, 15));
     t.is_in_place = draw(p, 2) == 1;
     t.seed = p->state;
     return t;

@@ -86,6 +86,10 @@ ls_group *ls__group_join(ls_group *group, ls__link *link) {
         ls__page_add_group(&group->roster);
         if (ls__group_introduce(group) && link->table->settle != NULL) {
             group->link = link->table->settle(link);
+            /* They meet again, so that the group is made on all ranks or on none. */
+            if (ls_ok()) {
+                ls__group_introduce(group);
+            }
         }
         if (!ls_ok()) {
             ls__link_abort(group->link, ls_error_message());
