@@ -73,6 +73,28 @@ static void writes_that_cannot_be_traced_are_refused_and_change_nothing(void **s
     expect_values(y, 1, 2);
 }
 
+/* Written as if it had no history, the view would leave its base with the old value's gradient. */
+static void constant_cannot_be_written_over_history_through_a_stray_view(void **state) {
+    (void)state;
+    ls_tensor *x = leaf(VALUES(1, 2));
+    ls_tensor *buffer = VALUES(0, 0);
+    ls_tensor *y = ls_scale(x, 2);
+    ls_set_grad_enabled(false);
+    ls_tensor *of_result = ls_narrow(y, 0, 0, 1);
+    ls_tensor *of_buffer = ls_narrow(buffer, 0, 0, 1);
+    ls_set_grad_enabled(true);
+    ls_fill(of_result, 0);
+    expect_error(LS_ERR_STATE, "made with recording off");
+    ls_scale_in_place(ls_narrow(of_result, 0, 0, 1), 3);
+    expect_error(LS_ERR_STATE, "made with recording off");
+    ls_fill(of_buffer, 7);
+    expect_values(buffer, 7, 0);
+    ls_copy_into(buffer, y);
+    ls_fill(of_buffer, 7);
+    expect_error(LS_ERR_STATE, "made with recording off");
+    expect_values(buffer, 2, 4);
+}
+
 static void result_overwritten_behind_its_back_is_refused(void **state) {
     (void)state;
     ls_tensor *x = leaf(VALUES(1, 2));
@@ -196,6 +218,7 @@ int main(void) {
         TEST(plain_buffer_and_its_older_views_take_on_what_is_written),
         TEST(retained_gradient_follows_the_new_value_and_hooks_stay_with_the_old),
         TEST(writes_that_cannot_be_traced_are_refused_and_change_nothing),
+        TEST(constant_cannot_be_written_over_history_through_a_stray_view),
         TEST(result_overwritten_behind_its_back_is_refused),
         TEST(leaf_may_be_updated_with_recording_off),
         TEST(random_programs_agree_with_finite_differences_at_two_orders),

@@ -235,6 +235,117 @@ static void input_or_weight_written_since_forward_is_caught(void **state) {
     expect_events("ffr");
 }
 
+/* (x + first)^2 + last. No node saves either term. */
+static void shifted_square(ls_tensor *const *inputs, ls_tensor **outputs, void *state) {
+    ls_tensor **terms = state;
+    outputs[0] = ls_add(ls_square(ls_add(inputs[0], terms[0])), terms[1]);
+}
+
+/* The inner call's input is written in place, in each run. */
+static void square_of_shifted_square(ls_tensor *const *inputs, ls_tensor **outputs, void *terms) {
+    ls_tensor *doubled = ls_clone(inputs[0]);
+    ls_scale_in_place(doubled, 2);
+    outputs[0] =
+        ls_square(recomputed(shifted_square, doubled, LS_OPTS(ls_recompute_opts, .state = terms)));
+}
+
+static void write_to_what_no_node_saved_is_caught_if_it_matters(void **state) {
+    (void)state;
+    ls_tensor *x = leaf(VALUES(1));
+    ls_tensor *terms[] = {leaf(VALUES(2)), leaf(VALUES(0))};
+    const ls_recompute_opts *opts = LS_OPTS(ls_recompute_opts, .state = terms);
+    const ls_grad_opts *retaining = LS_OPTS(ls_grad_opts, .retain_graph = true);
+    ls_fill(ls_detach(terms[0]), 3);
+    ls_tensor *y = recomputed(shifted_square, x, opts);
+    ls_tensor *nested = recomputed(square_of_shifted_square, x, opts);
+    expect_values(grad_of(nested, x, retaining), 1000);
+
+    ls_fill(ls_detach(terms[1]), 1);
+    expect_values(grad_of(y, x, retaining), 8);
+    grad_of(nested, x, retaining);
+    expect_error(LS_ERR_STATE, "the float64 [1] that add reads has been written in place");
+
+    ls_fill(ls_detach(terms[0]), 1);
+    grad_of(y, x, retaining);
+    expect_error(LS_ERR_STATE, "the float64 [1] that add reads has been written in place");
+}
+
+/* x times a factor, made by the op that the letter stands for from a tensor with no gradient. */
+typedef struct gate {
+    char how;
+    ls_tensor *source;
+} gate;
+
+static ls_tensor *factor_of(const gate *of) {
+    switch (of->how) {
+    case 'c':
+        return ls_gt(of->source, ls_scalar_like(of->source, 0));
+    case 'a':
+        return ls_argmax(of->source, 0, true);
+    case 'e':
+        return ls_embedding(of->source, ls_reshape(VALUES(3, 4), LS_SHAPE(2, 1)), NULL);
+    default:
+        return ls_where(of->source, VALUES(3), VALUES(4));
+    }
+}
+
+static void gated(ls_tensor *const *inputs, ls_tensor **outputs, void *state) {
+    outputs[0] = ls_sum(ls_mul(inputs[0], ls_cast(factor_of(state), LS_FLOAT64)), NULL);
+}
+
+static void write_to_a_mask_or_to_ids_is_caught(void **state) {
+    (void)state;
+    for (const char *how = "caew"; *how != '\0'; how++) {
+        gate used = {*how, ls_zeros(*how == 'w' ? LS_BOOL : LS_INT64, LS_SHAPE(2))};
+        ls_tensor *y =
+            recomputed(gated, leaf(VALUES(1)), LS_OPTS(ls_recompute_opts, .state = &used));
+        ls_fill(used.source, 1);
+        ls_backward(y, NULL);
+        expect_error(LS_ERR_STATE, "written in place since the first run");
+    }
+}
+
+static ls_module *make_batch_norm(bool recomputes) {
+    ls_module *norm = ls_nn_batch_norm(WIDTH, NULL);
+    ls_module_set_recompute(norm, recomputes);
+    return norm;
+}
+
+static void batch_norm_may_run_twice_before_a_pass_and_counts_each_batch_once(void **state) {
+    (void)state;
+    ls_tensor *x = leaf(ls_normal(LS_FLOAT32, LS_SHAPE(5, WIDTH), 1, 2));
+    ls_module *norms[] = {make_batch_norm(false), make_batch_norm(true)};
+    ls_tensor *grads[2];
+    for (int i = 0; i < 2; i++) {
+        ls_tensor *y = ls_forward(norms[i], ls_exp(ls_forward(norms[i], x)));
+        grads[i] = grad_of(ls_sum(ls_exp(y), NULL), x, NULL);
+    }
+    expect_close(grads[1], grads[0], 0);
+    expect_close(ls_module_tensor(norms[1], "running_var"),
+                 ls_module_tensor(norms[0], "running_var"), 0);
+    expect_values(ls_module_tensor(norms[1], "num_batches_tracked"), 2);
+}
+
+/* In either mode it saves tensors of the same shapes, and draws nothing. */
+static void batch_norm_that_has_changed_since_forward_is_caught(void **state) {
+    (void)state;
+    ls_tensor *x = ls_normal(LS_FLOAT32, LS_SHAPE(5, WIDTH), 1, 2);
+    ls_module *norm = make_batch_norm(true);
+    ls_tensor *trained = loss_of(norm, x);
+    ls_module_set_training(norm, false);
+    ls_backward(trained, LS_OPTS(ls_backward_opts, .retain_graph = true));
+    expect_error(LS_ERR_STATE, "switched between training and evaluation");
+
+    ls_tensor *evaluated = loss_of(norm, x);
+    ls_module_set_training(norm, true);
+    ls_backward(trained, NULL);
+    expect_ok();
+    ls_forward(norm, x); /* moves the running statistics */
+    ls_module_set_training(norm, false);
+    ls_backward(evaluated, NULL);
+    expect_error(LS_ERR_STATE, "written in place since the first run");
+}
+
 static void graph_keeps_its_module_alive(void **state) {
     (void)state;
     ls_tensor *x = leaf(ls_normal(LS_FLOAT32, LS_SHAPE(2, WIDTH), 0, 1));
@@ -255,6 +366,10 @@ int main(void) {
         TEST(enclosing_pack_hooks_see_only_the_inputs),
         TEST(second_run_that_differs_is_caught),
         TEST(input_or_weight_written_since_forward_is_caught),
+        TEST(write_to_what_no_node_saved_is_caught_if_it_matters),
+        TEST(write_to_a_mask_or_to_ids_is_caught),
+        TEST(batch_norm_may_run_twice_before_a_pass_and_counts_each_batch_once),
+        TEST(batch_norm_that_has_changed_since_forward_is_caught),
         TEST(graph_keeps_its_module_alive),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

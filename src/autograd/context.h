@@ -29,9 +29,11 @@ typedef struct ls__context {
     bool is_evaluating; /* all modules, whatever they are set to */
     bool is_recomputing;
     uint64_t nodes_made;
-    struct ls__saver *saver; /* takes the tensors that nodes save, if set */
-    struct ls__pass *pass;   /* the innermost */
-    struct ls__step *step;   /* the node whose derivative is running */
+    uint64_t modules_evaluated;        /* calls of modules that were not training */
+    struct ls__read_watch *read_watch; /* set while a function is recomputed */
+    struct ls__saver *saver;           /* takes the tensors that nodes save, if set */
+    struct ls__pass *pass;             /* the innermost */
+    struct ls__step *step;             /* the node whose derivative is running */
     ls__module_calls modules;
     ls__op_watch watch;
 } ls__context;

@@ -50,6 +50,7 @@ void ls__note_view(ls_tensor *view, ls_tensor *viewed) {
     if (!ls__is_recording() || view->is_stray_view || viewed->is_stray_view ||
         viewed->dtype != view->dtype) {
         view->is_stray_view = true;
+        view->hides_history = ls__has_history(viewed);
     } else {
         view->base = ls__retain(viewed->base != NULL ? viewed->base : viewed);
     }
@@ -109,6 +110,9 @@ ls__edge ls__place_of(const char *op, const ls_tensor *tensor) {
 }
 
 bool ls__has_history(const ls_tensor *target) {
+    if (target->is_stray_view && (target->hides_history || is_stale(target))) {
+        return true;
+    }
     return ls_requires_grad(target) || ls_requires_grad(target->base);
 }
 

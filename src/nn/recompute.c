@@ -9,6 +9,7 @@
 
 #include "autograd/anomaly.h"
 #include "autograd/pass.h"
+#include "autograd/reads.h"
 #include "autograd/saved.h"
 #include "base/alloc.h"
 #include "base/options.h"
@@ -46,6 +47,8 @@ typedef struct frame {
     bool is_complete; /* false for a pass that the function runs on its own graph */
     ls__random_state random_before;
     ls__random_state random_after;
+    uint64_t era_after;
+    uint64_t modules_evaluated;
     entry *first;
     entry *last;
     size_t entry_count;
@@ -75,6 +78,7 @@ typedef struct replay {
     const entry *expected;
     harvest *made;
     size_t saved_count;
+    ls__read_watch reads;
 } replay;
 
 static uint64_t digest_of(ls_tensor *tensor) {
@@ -108,6 +112,16 @@ static void compare(const frame *source, const entry *first, ls_tensor *tensor,
     }
 }
 
+/* Asked only as a needed tensor is saved, since what is read after the last one does no harm. */
+static void require_same_reads(const ls__read_watch *reads) {
+    if (reads->reader[0] != '\0') {
+        ls_error_set(LS_ERR_STATE,
+                     "recompute: the %s that %s reads has been written in place since the first "
+                     "run",
+                     reads->tensor.text, reads->reader);
+    }
+}
+
 /* The second run's own nodes keep their tensors, for a function that differentiates inside. */
 static void *collect(ls__saver *saver, ls_tensor *tensor, const ls__node *owner) {
     replay *run = (replay *)saver;
@@ -118,6 +132,7 @@ static void *collect(ls__saver *saver, ls_tensor *tensor, const ls__node *owner)
         compare(run->source, first, tensor, owner);
         remade *item = &run->made->items[first->index];
         if (item->is_needed) {
+            require_same_reads(&run->reads);
             item->tensor = ls_retain(tensor);
             item->version = atomic_load(&tensor->storage->version);
             run->made->left++;
@@ -151,8 +166,11 @@ static void check_whole_run(const replay *run, const ls__random_state *random) {
     const frame *source = run->source;
     const ls__random_key *first_key = &source->random_after.next_key;
     bool may_save_more = !source->is_complete;
-    if (run->saved_count < source->entry_count ||
-        (run->saved_count > source->entry_count && !may_save_more)) {
+    if (source->is_complete && ls__this_thread.modules_evaluated != source->modules_evaluated) {
+        ls_error_set(LS_ERR_STATE, "recompute: a module has been switched between training and "
+                                   "evaluation since the first run");
+    } else if (run->saved_count < source->entry_count ||
+               (run->saved_count > source->entry_count && !may_save_more)) {
         ls_error_set(LS_ERR_STATE,
                      "recompute: the function saved %zu tensors, but %zu in the first run; it must "
                      "do the same each time",
@@ -160,7 +178,7 @@ static void check_whole_run(const replay *run, const ls__random_state *random) {
     } else if (source->is_complete && (random->next_key.site != first_key->site ||
                                        random->next_key.step != first_key->step)) {
         ls_error_set(LS_ERR_STATE, "recompute: the function made another number of random draws "
-                                   "than in the first run; has training mode changed since?");
+                                   "than in the first run; it must do the same each time");
     }
 }
 
@@ -170,9 +188,13 @@ static void run_again(replay *run, ls_tensor **inputs) {
     ls__context *context = &ls__this_thread;
     ls__context now = *context;
     ls__random_state random_now = *ls__random();
+    uint64_t era = ls__begin_era();
+    run->reads = (ls__read_watch){source->is_complete ? source->era_after : era, era, inputs,
+                                  source->input_count};
     *context = (ls__context){.is_evaluating = source->is_evaluating,
                              .is_recomputing = true,
                              .nodes_made = now.nodes_made,
+                             .read_watch = &run->reads,
                              .saver = &run->saver,
                              .pass = now.pass,
                              .watch = now.watch};
@@ -332,6 +354,7 @@ static frame *new_frame(size_t input_count, ls_tensor *const *inputs,
 
 static void run_first(frame *made, ls_tensor *const *inputs, ls_tensor **outputs) {
     ls__saver *enclosing = ls__this_thread.saver;
+    uint64_t evaluated_before = ls__this_thread.modules_evaluated;
     ls__this_thread.saver = ls__is_recording() ? &made->saver : enclosing;
     ls_scope scope = ls_scope_begin();
     made->function(inputs, outputs, made->state);
@@ -344,6 +367,8 @@ static void run_first(frame *made, ls_tensor *const *inputs, ls_tensor **outputs
     ls_scope_end(scope);
     ls__this_thread.saver = enclosing;
     made->random_after = *ls__random();
+    made->era_after = ls__begin_era();
+    made->modules_evaluated = ls__this_thread.modules_evaluated - evaluated_before;
     made->is_complete = true;
 }
 

@@ -11,6 +11,8 @@ static ls_tensor *compare(const char *name, size_t kernel, ls_tensor *a, ls_tens
         return NULL;
     }
     ls__op op = ls__op_begin(name);
+    ls__note_read(name, a);
+    ls__note_read(name, b);
     ls_tensor *out = ls__empty(name, a->storage->device, LS_BOOL, shape);
     ls__map(ls__kernel_at(a, kernel), out, is_swapped ? b : a, is_swapped ? a : b, 0);
     return ls__op_end(op, out);
@@ -50,6 +52,7 @@ static ls_tensor *against_infinity(const char *name, size_t kernel, ls_tensor *x
         return NULL;
     }
     ls__op op = ls__op_begin(name);
+    ls__note_read(name, x);
     ls_tensor *real = ls__dtype_is_float(x->dtype) ? x : ls__packed_as(x, LS_FLOAT32);
     ls_tensor *size = ls__empty_like(real);
     if (size == NULL) {
@@ -112,6 +115,7 @@ static ls_tensor *choose(const ls__node_type *type, ls_tensor *condition, ls_ten
         !ls__check_broadcast(type->name, &condition->layout.shape, &shape, &shape)) {
         return NULL;
     }
+    ls__note_read(type->name, condition);
     ls_tensor *out = ls__copy(ls__empty(type->name, b->storage->device, b->dtype, shape), b);
     ls__map(ls__kernels_for(b)->copy_where, out, a, condition, 0);
     ls__save(ls__record(type, out, (ls__inputs){{a, b}}), 0, condition);

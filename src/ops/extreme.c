@@ -65,6 +65,7 @@ static ls_tensor *find_positions(const char *name, extreme wanted, ls_tensor *x,
     if (!ls__check_dim(name, x, dim) || !check_some(name, x, x->layout.shape.dims[*dim])) {
         return NULL;
     }
+    ls__note_read(name, x);
     ls_shape kept = x->layout.shape;
     kept.dims[*dim] = 1;
     const ls_tensor *packed = ls__packed(x);

@@ -9,11 +9,12 @@ static bool is_recorded(const ls_tensor *target, const ls_tensor *source) {
            (ls__has_history(target) || ls_requires_grad(source));
 }
 
-static bool can_write(const char *op, const ls_tensor *target, const ls_tensor *source) {
+static bool can_write(const char *op, const ls_tensor *target, ls_tensor *source) {
     if (!ls__require(op, "the target", target) || !ls__require_dense(op, target) ||
         !ls__require_dense(op, source)) {
         return false;
     }
+    ls__note_read(op, source);
     if (source != NULL && !ls__shape_expands_to(&source->layout.shape, &target->layout.shape)) {
         ls_error_set(LS_ERR_ARGUMENT, "%s: %s does not broadcast to %s", op,
                      ls__tensor_phrase(source).text, ls__tensor_phrase(target).text);

@@ -92,7 +92,12 @@ record(const ls__node_type *type, int result_count, ls_tensor *const *results, i
     if (ls__seeks_anomalies() && !is_view) {
         ls__anomaly_note(type, result_count, results, input_count, inputs);
     }
-    if (!ls__is_recording() || !needs_node(result_count, results, input_count, inputs)) {
+    const ls__context *context = &ls__this_thread;
+    bool is_recording = !context->is_not_recording;
+    if (context->read_watch != NULL) {
+        ls__note_reads(context->read_watch, type->name, input_count, inputs);
+    }
+    if (!is_recording || !needs_node(result_count, results, input_count, inputs)) {
         return NULL;
     }
     ls__node *node = ls__node_new(type, input_count, result_count);
@@ -131,6 +136,7 @@ ls_tensor *ls__checked_ids(const char *op, const char *what, ls_tensor *ids, int
         ls_error_set(LS_ERR_ARGUMENT, "%s: each %s must be an integer, but they are %s", op, what,
                      ls__tensor_phrase(ids).text);
     }
+    ls__note_read(op, ids);
     ls_tensor *packed = ls__packed_as(ids, LS_INT64);
     if (packed == NULL) {
         return NULL;

@@ -6,6 +6,7 @@
 #include <lockstep/ops.h>
 
 #include "autograd/anomaly.h"
+#include "autograd/reads.h"
 #include "autograd/saved.h"
 #include "base/options.h"
 #include "base/span.h"

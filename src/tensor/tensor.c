@@ -11,6 +11,12 @@ typedef struct tensor_block {
 
 enum { MAX_INLINE_BYTES = 64 };
 
+_Atomic uint64_t ls__era;
+
+uint64_t ls__begin_era(void) {
+    return atomic_fetch_add(&ls__era, 1) + 1;
+}
+
 static void free_elements(void *object) {
     ls__storage *storage = object;
     storage->device->deallocate(storage->data, storage->bytes);

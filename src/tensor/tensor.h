@@ -16,7 +16,8 @@ typedef struct ls__storage {
     ls_device *device;
     void *data;
     size_t bytes;
-    _Atomic uint64_t version; /* counts writes in place, through any view */
+    _Atomic uint64_t version;    /* counts writes in place, through any view */
+    _Atomic uint64_t written_in; /* the era of the last such write, or 0 */
     /* Set if the bytes are someone else's, and then called in place of freeing them. */
     void (*give_back)(void *owner);
     void *owner;
@@ -47,6 +48,7 @@ struct ls_tensor {
     struct ls__node *node; /* the node whose output this is, or NULL */
     int output;            /* which of that node's outputs */
     bool is_stray_view;    /* of a tensor that the graph cannot trace it back to */
+    bool hides_history;    /* it is a stray view of a tensor that required a gradient */
     _Atomic uint64_t rewrites_seen;
     ls_tensor *base; /* what this is a recorded view of, which is no view itself */
     ls_tensor *twin; /* of a leaf: an alias outside the graph, for all the nodes that save it */
@@ -103,9 +105,16 @@ bool ls__is_contiguous(const ls_tensor *tensor);
  * way to reach either. Such a tensor may be overwritten or adopted. */
 bool ls__is_exclusive(const ls_tensor *tensor);
 
+/* Eras date writes without a counter that every write would contend for. This starts a new one for
+ * the whole process, and returns its number, which is above 0 and above all before it. */
+uint64_t ls__begin_era(void);
+extern _Atomic uint64_t ls__era;
+
 /* To be called after each write to a tensor that someone else may have saved. */
 static inline void ls__mark_written(ls_tensor *tensor) {
     atomic_fetch_add(&tensor->storage->version, 1);
+    atomic_store_explicit(&tensor->storage->written_in, atomic_load(&ls__era),
+                          memory_order_relaxed);
 }
 
 /* Turns a negative `*dim` into its position. False, with an error, if it is out of range. */

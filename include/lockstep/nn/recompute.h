@@ -3,7 +3,8 @@
  * The graph is recorded as usual, but what its nodes would save is dropped. When a pass first needs
  * some of that, the function runs again on the same inputs, with the random state that it had. So
  * the gradients are the same bit for bit, and ls_grad, create_graph, hooks, nesting, dropout and
- * ls_ddp all work as they do without it. */
+ * ls_ddp all work as they do without it. The pass fails if, since the first run, a tensor that one
+ * of its ops reads has been written in place, or a module that it runs has changed its mode. */
 #ifndef LOCKSTEP_NN_RECOMPUTE_H
 #define LOCKSTEP_NN_RECOMPUTE_H
 
