@@ -203,8 +203,40 @@ static void example_agrees_with_finite_differences(void **state) {
     expect_contains(result.out, line);
 }
 
+static void save_contiguous_and_square(ls_op *op, ls_tensor *const *inputs, ls_tensor **outputs) {
+    ls_tensor *x = ls_contiguous(inputs[0]);
+    outputs[0] = ls_square(x);
+    ls_op_save(op, x);
+    ls_op_save(op, ls_scalar_like(x, 2));
+}
+
+static void twice_the_saved(ls_op *op, ls_tensor *const *output_grads, ls_tensor **input_grads) {
+    bool was_recording = ls_set_grad_enabled(false);
+    ls_tensor *two = ls_op_saved(op, 1);
+    ls_set_grad_enabled(was_recording);
+    input_grads[0] = ls_mul(output_grads[0], ls_mul(two, ls_op_saved(op, 0)));
+}
+
+/* The op saves its input itself only if that is contiguous. */
+static void saved_copy_of_an_input_is_not_taken_for_a_constant(void **state) {
+    (void)state;
+    const ls_op_def *def =
+        LS_OPTS(ls_op_def, .name = "squared", .higher_order = true,
+                .forward = save_contiguous_and_square, .backward = twice_the_saved);
+    ls_tensor *x = leaf(VALUES(1, 2, 3));
+    ls_tensor *y = NULL;
+    ls_custom_op(def, 1, &x, 1, &y);
+    expect_values(derivative(derivative(y, x), x), 2, 2, 2);
+    ls_tensor *strided = ls_slice(x, 0, 0, 3, 2);
+    ls_custom_op(def, 1, &strided, 1, &y);
+    derivative(y, x);
+    expect_error(LS_ERR_UNSUPPORTED, "tensor 0 is neither an input nor an output of squared");
+    expect_values(grad_of(ls_sum(y, NULL), x, NULL), 2, 0, 6);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        TEST(saved_copy_of_an_input_is_not_taken_for_a_constant),
         TEST(saved_output_leads_back_through_the_op_at_higher_orders),
         TEST(op_with_several_outputs_is_told_what_is_missing_and_needed),
         TEST(results_are_summed_and_converted_or_else_refused),

@@ -25,12 +25,14 @@ struct ls_op {
     forward_run *forward;
     size_t input_count;
     size_t output_count;
-    bool *is_constant; /* for each output; it lies after the state */
+    bool *is_constant;     /* for each output; it lies after the state */
+    bool *is_intermediate; /* for each saved tensor, if the op is of higher order */
     max_align_t state[];
 };
 
 static void finalize_op(void *object) {
     ls_op *op = object;
+    free(op->is_intermediate);
     if (op->def.finalize_state != NULL) {
         op->def.finalize_state(op->state);
     }
@@ -84,6 +86,13 @@ ls_tensor *ls_op_saved(ls_op *op, size_t index) {
     if (index >= (size_t)op->type.saved_count) {
         ls_error_set(LS_ERR_ARGUMENT, "op_saved: %s saved %d tensors, and so none at index %zu",
                      op->name, op->type.saved_count, index);
+        return NULL;
+    }
+    if (ls__is_recording() && op->is_intermediate != NULL && op->is_intermediate[index]) {
+        ls_error_set(LS_ERR_UNSUPPORTED,
+                     "op_saved: tensor %zu is neither an input nor an output of %s, so a second "
+                     "gradient would take it for a constant; save the input that it came from",
+                     index, op->name);
         return NULL;
     }
     /* The node's own handle is not given out, since the caller could make a leaf of it. */
@@ -189,11 +198,18 @@ static void record(ls_op *op, ls_tensor *const *made, ls_tensor *const *in_graph
     *(ls_op **)node->state = ls_retain(op);
     op->type.finalize_state = release_op;
     op->node = node;
+    if (op->def.higher_order) {
+        op->is_intermediate = ls__alloc(run->saved_count, sizeof *op->is_intermediate);
+    }
     for (size_t slot = 0; slot < run->saved_count; slot++) {
         const ls_tensor *tensor = run->saved[slot];
         size_t output = index_of(tensor, op->output_count, made);
-        bool is_output = output < op->output_count && in_graph[output] != NULL &&
-                         index_of(tensor, op->input_count, run->inputs) == op->input_count;
+        bool is_input = index_of(tensor, op->input_count, run->inputs) < op->input_count;
+        bool is_output = output < op->output_count && in_graph[output] != NULL && !is_input;
+        if (op->is_intermediate != NULL && tensor != NULL && !ls_requires_grad(tensor)) {
+            op->is_intermediate[slot] =
+                !is_input && output == op->output_count && ls__dtype_is_float(tensor->dtype);
+        }
         ls__save(node, (int)slot, is_output ? in_graph[output] : tensor);
     }
 }

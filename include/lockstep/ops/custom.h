@@ -51,7 +51,9 @@ bool ls_op_needs_grad(const ls_op *op, size_t input);
  * recomputation. */
 ls_status ls_op_save(ls_op *op, ls_tensor *tensor);
 
-/* In backward: a saved tensor, perhaps with other strides than it had. */
+/* In backward: a saved tensor, perhaps with other strides than it had. While recording, it refuses
+ * a floating one that forward made and did not return, such as a cast of an input, since the graph
+ * cannot know where that came from. For a true constant, turn recording off around the call. */
 ls_tensor *ls_op_saved(ls_op *op, size_t index);
 
 /* In forward: leaves an output outside the graph, as those that are not of a floating type are.
