@@ -36,13 +36,14 @@ static size_t reserve(size_t *total, size_t bytes) {
     return start;
 }
 
-ls__node *ls__node_new(const ls__node_type *type, int input_count, int output_count) {
+static inline ls__node *retained_node(const ls__node_type *type, int input_count,
+                                      int output_count) {
     size_t total = sizeof(ls__node);
     size_t state = reserve(&total, type->state_size);
     size_t inputs = reserve(&total, (size_t)input_count * sizeof(ls__edge));
     size_t outputs = reserve(&total, (size_t)output_count * sizeof(ls__output));
     size_t saved = reserve(&total, (size_t)type->saved_count * sizeof(ls__saved));
-    char *memory = ls__object_new(total, finalize_node);
+    char *memory = ls__object_new_retained(total, finalize_node);
     if (memory == NULL) {
         return NULL;
     }
@@ -61,6 +62,19 @@ ls__node *ls__node_new(const ls__node_type *type, int input_count, int output_co
     return node;
 }
 
+ls__node *ls__node_new(const ls__node_type *type, int input_count, int output_count) {
+    return ls__scope_adopt(retained_node(type, input_count, output_count));
+}
+
+ls__node *ls__node_new_for(const ls__node_type *type, int input_count, ls_tensor *output) {
+    ls__node *node = retained_node(type, input_count, 1);
+    if (node != NULL) {
+        node->outputs[0] = (ls__output){output->dtype, output->layout.shape};
+        ls__place_taking(output, (ls__edge){node, 0});
+    }
+    return node;
+}
+
 void ls__node_set_input(ls__node *node, int index, const ls_tensor *input) {
     ls__edge edge = ls__place_of(node->type->name, input);
     if (edge.node != NULL) {
@@ -75,13 +89,7 @@ void ls__node_set_output(ls__node *node, int index, ls_tensor *output) {
     ls__place_at(output, (ls__edge){node, index});
 }
 
-bool ls__needs_grad(const ls__node *node, int input) {
-    if (node == NULL || input >= node->input_count || node->inputs[input].node == NULL) {
-        return false;
-    }
-    if (!atomic_load_explicit(&node->has_been_pruned, memory_order_relaxed)) {
-        return true;
-    }
+bool ls__pass_uses_input(const ls__node *node, int input) {
     const ls__step *step = ls__this_thread.step;
     return step == NULL || step->node != node || step->targets[input] != LS__NOWHERE;
 }

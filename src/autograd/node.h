@@ -66,15 +66,33 @@ struct ls__node {
 /* A node with no edges or outputs yet, and zeroed state. It belongs to the innermost scope. */
 ls__node *ls__node_new(const ls__node_type *type, int input_count, int output_count);
 
+/* The same with one output, the fresh handle `output`, which holds the only reference. */
+ls__node *ls__node_new_for(const ls__node_type *type, int input_count, ls_tensor *output);
+
 /* Connects an input, which may be NULL. It fails for one whose history has been overwritten. */
 void ls__node_set_input(ls__node *node, int index, const ls_tensor *input);
 
 /* Makes a fresh handle an output of the node. */
 void ls__node_set_output(ls__node *node, int index, ls_tensor *output);
 
+/* False only while the node's derivative runs, in a pass that has no use for this input. */
+bool ls__pass_uses_input(const ls__node *node, int input);
+
 /* While the node's derivative runs, this is also false for an input that the pass has no use for.
  * False if `node` is NULL. */
-bool ls__needs_grad(const ls__node *node, int input);
+static inline bool ls__needs_grad(const ls__node *node, int input) {
+    return node != NULL && input < node->input_count && node->inputs[input].node != NULL &&
+           (!atomic_load_explicit(&node->has_been_pruned, memory_order_relaxed) ||
+            ls__pass_uses_input(node, input));
+}
+
+/* Asks the cache for a node of the usual size. Takes NULL. */
+static inline void ls__node_prefetch(const ls__node *node) {
+    enum { LINE_BYTES = 64, USUAL_BYTES = 6 * LINE_BYTES };
+    for (int offset = 0; node != NULL && offset < USUAL_BYTES; offset += LINE_BYTES) {
+        __builtin_prefetch((const char *)node + offset);
+    }
+}
 
 /* Known only for an input that needs a gradient. */
 ls_shape ls__input_shape(const ls__node *node, int input);

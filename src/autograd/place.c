@@ -38,10 +38,15 @@ ls_tensor *ls_detach(ls_tensor *tensor) {
                : NULL;
 }
 
-void ls__place_at(ls_tensor *tensor, ls__edge place) {
-    tensor->node = ls__retain(place.node);
+void ls__place_taking(ls_tensor *tensor, ls__edge place) {
+    tensor->node = place.node;
     tensor->output = place.output;
     mark_current(tensor);
+}
+
+void ls__place_at(ls_tensor *tensor, ls__edge place) {
+    ls__retain(place.node);
+    ls__place_taking(tensor, place);
 }
 
 /* With recording off no base is kept, so that a view of a temporary is all that holds its storage.
@@ -84,7 +89,8 @@ static bool has_true_history(const char *op, const ls_tensor *base) {
     return true;
 }
 
-static ls__edge renewed_place(const char *op, ls_tensor *tensor) {
+/* Rare, and kept out of line so that the usual case saves no registers. */
+__attribute__((noinline)) static ls__edge renewed_place(const char *op, ls_tensor *tensor) {
     const ls_tensor *base = tensor->base != NULL ? tensor->base : tensor;
     if (!has_true_history(op, base)) {
         return (ls__edge){0};

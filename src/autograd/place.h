@@ -15,6 +15,9 @@ ls__edge ls__place_of(const char *op, const ls_tensor *tensor);
 /* Gives a fresh handle its place. */
 void ls__place_at(ls_tensor *tensor, ls__edge place);
 
+/* The same, but takes over the caller's reference to the node. */
+void ls__place_taking(ls_tensor *tensor, ls__edge place);
+
 /* Notes that a fresh handle shares the storage of `viewed`. */
 void ls__note_view(ls_tensor *view, ls_tensor *viewed);
 

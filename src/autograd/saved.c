@@ -102,16 +102,19 @@ void ls__save_all(ls__node *node, ls_tensor *const *tensors) {
 
 /* ---- Getting them back ---- */
 
-static ls_tensor *unless_written(const ls__saved *saved, ls_tensor *tensor, const char *op) {
-    uint64_t version = atomic_load_explicit(&tensor->storage->version, memory_order_relaxed);
-    if (version == saved->version) {
-        return tensor;
-    }
+/* Cold, so that its callers set up no frame for the message. */
+__attribute__((cold, noinline)) static ls_tensor *
+refuse_written(const ls__saved *saved, const ls_tensor *tensor, uint64_t version, const char *op) {
     ls_error_set(LS_ERR_STATE,
                  "backward: the %s tensor that %s saved has been written in place since (it is "
                  "at version %" PRIu64 ", and was saved at %" PRIu64 ")",
                  ls__tensor_phrase(tensor).text, op, version, saved->version);
     return NULL;
+}
+
+static ls_tensor *unless_written(const ls__saved *saved, ls_tensor *tensor, const char *op) {
+    uint64_t version = atomic_load_explicit(&tensor->storage->version, memory_order_relaxed);
+    return version == saved->version ? tensor : refuse_written(saved, tensor, version, op);
 }
 
 static bool matches(const parcel *sent, const ls_tensor *tensor, const char *op) {
@@ -153,8 +156,9 @@ ls_tensor *ls__saved_open(const ls__saved *saved, const char *op) {
     return ls__scope_adopt(alias);
 }
 
-/* The step holds it, so that a derivative may ask twice, and from inside a scope of its own. */
-static ls_tensor *open_for_step(ls__step *step, int slot) {
+/* The step holds it, so that a derivative may ask twice, and from inside a scope of its own.
+ * Out of line, since most saved tensors need no opening. */
+__attribute__((noinline)) static ls_tensor *open_for_step(ls__step *step, int slot) {
     const ls__node *node = step->node;
     const ls__saved *saved = &node->saved[slot];
     if (step->opened == NULL) {

@@ -10,12 +10,8 @@
 #include "tensor/sparse.h"
 
 /* Either operand is reused if nothing else can see it. */
-void ls__add_gradient(ls_tensor **sum, ls_tensor *term) {
+void ls__add_later_gradient(ls_tensor **sum, ls_tensor *term) {
     ls_tensor *earlier = *sum;
-    if (earlier == NULL || term == NULL) {
-        *sum = earlier == NULL ? term : earlier;
-        return;
-    }
     bool may_overwrite = !ls__is_recording();
     if (may_overwrite && ls__is_exclusive(earlier)) {
         ls__accumulate(earlier, term);
@@ -33,7 +29,7 @@ void ls__add_gradient(ls_tensor **sum, ls_tensor *term) {
 }
 
 /* Only a leaf can take a sparse gradient. */
-static void densify(const ls__node *node, ls_tensor **grads) {
+static inline void densify(const ls__node *node, ls_tensor **grads) {
     for (int output = 0; output < node->output_count; output++) {
         ls_tensor *grad = grads[output];
         if (grad != NULL && grad->sparse_ids != NULL && node->type != &ls__leaf_type) {
@@ -70,6 +66,18 @@ static void close_opened(ls__step *step) {
     free(step->opened);
 }
 
+/* A reference to a derivative's result. Counting is a locked instruction, so where it can this
+ * moves one that is about to be dropped: that of the scope, or that to a gradient which was passed
+ * on. */
+static ls_tensor *claim(const ls__node *node, ls_scope scope, ls_tensor **output_grads,
+                        ls_tensor *result) {
+    if (result == output_grads[0] && !atomic_load(&node->has_had_hooks)) {
+        output_grads[0] = NULL;
+        return result;
+    }
+    return ls__scope_take(scope, result);
+}
+
 static void differentiate(ls__step *step, ls__node *node, ls_tensor **output_grads,
                           ls_tensor **input_grads) {
     ls__context *context = &ls__this_thread;
@@ -80,6 +88,10 @@ static void differentiate(ls__step *step, ls__node *node, ls_tensor **output_gra
             ls__scope_hold(output_grads[output]);
         }
     }
+    /* These nodes are about to be read, and a large graph does not stay in the cache. */
+    for (int input = 0; input < node->input_count && input < LS__FEW_INPUTS; input++) {
+        ls__node_prefetch(node->inputs[input].node);
+    }
     context->step = step;
     node->type->backward(node, output_grads, input_grads);
     context->step = NULL;
@@ -87,7 +99,8 @@ static void differentiate(ls__step *step, ls__node *node, ls_tensor **output_gra
     bool is_ok = ls_ok();
     for (int input = 0; input < node->input_count; input++) {
         bool is_used = is_ok && input_grads[input] != NULL && step->targets[input] != LS__NOWHERE;
-        input_grads[input] = is_used ? ls__retain(conform(node, input, input_grads[input])) : NULL;
+        ls_tensor *result = is_used ? conform(node, input, input_grads[input]) : NULL;
+        input_grads[input] = result == NULL ? NULL : claim(node, scope, output_grads, result);
     }
     for (int absent = node->input_count; absent < LS__FEW_INPUTS; absent++) {
         input_grads[absent] = NULL;

@@ -18,7 +18,16 @@ typedef struct ls__step {
  * That starts as NULLs, and has room for the node's inputs and at least LS__FEW_INPUTS. */
 void ls__run_task(ls__plan *plan, const ls__task *task, ls_tensor **input_grads);
 
+/* ls__add_gradient where neither is NULL. */
+void ls__add_later_gradient(ls_tensor **sum, ls_tensor *term);
+
 /* Adds `term` to `*sum`. Each is NULL or a reference, and that to `term` is taken over. */
-void ls__add_gradient(ls_tensor **sum, ls_tensor *term);
+static inline void ls__add_gradient(ls_tensor **sum, ls_tensor *term) {
+    if (*sum == NULL) {
+        *sum = term;
+    } else if (term != NULL) {
+        ls__add_later_gradient(sum, term);
+    }
+}
 
 #endif

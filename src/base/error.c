@@ -10,6 +10,9 @@
 
 static _Thread_local ls__error pending;
 static _Thread_local bool located;
+/* Nearly always 0, which spares ls_ok the call that finds a thread's variable in a shared library.
+ * A thread that ends with an error pending stays counted, and that costs only the call. */
+static _Atomic uint64_t failing_threads;
 static atomic_int process_rank = -1;
 static void (*_Atomic report_gate)(void);
 
@@ -18,7 +21,8 @@ const char *ls_version(void) {
 }
 
 bool ls_ok(void) {
-    return pending.code == LS_OK;
+    return atomic_load_explicit(&failing_threads, memory_order_relaxed) == 0 ||
+           pending.code == LS_OK;
 }
 
 ls_status ls_error_code(void) {
@@ -30,6 +34,9 @@ const char *ls_error_message(void) {
 }
 
 void ls_error_clear(void) {
+    if (pending.code != LS_OK) {
+        atomic_fetch_sub(&failing_threads, 1);
+    }
     pending.code = LS_OK;
     pending.message[0] = '\0';
     located = false;
@@ -42,6 +49,7 @@ ls_status ls_error_set(ls_status code, const char *format, ...) {
         vsnprintf(pending.message, sizeof pending.message, format, args);
         va_end(args);
         pending.code = code == LS_OK ? LS_ERR_STATE : code;
+        atomic_fetch_add(&failing_threads, 1);
     }
     return pending.code;
 }

@@ -87,10 +87,17 @@ static inline vec vec_load_or(const float *from, int64_t left, float filler) {
     if (__builtin_expect(left >= VEC_LANES, 1)) {
         return vec_load(from);
     }
+#if defined(LS_ISA_AVX2)
+    /* Loading a whole vector that was just stored in parts would stall until the stores land. */
+    vec_int is_there = (vec_int){0, 1, 2, 3, 4, 5, 6, 7} < (int32_t)(left < 0 ? 0 : left);
+    vec loaded = _mm256_maskload_ps(from, (__m256i)is_there);
+    return (vec)((vec_int)loaded | (~is_there & (vec_int)vec_of(filler)));
+#else
     float lanes[VEC_LANES];
     vec_store(lanes, vec_of(filler));
     vec_copy_few(lanes, from, left < 0 ? 0 : left);
     return vec_load(lanes);
+#endif
 }
 
 static inline vec vec_load_upto(const float *from, int64_t left) {

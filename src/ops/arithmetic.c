@@ -84,22 +84,21 @@ static void mul_save(ls__node *node, const ls_tensor *a, const ls_tensor *b) {
     ls__save(node, SAVED_B, ls__needs_grad(node, 0) ? b : NULL);
 }
 
-static ls_tensor *times_saved(const ls__node *node, int slot, ls_tensor *grad, bool is_last_use) {
-    ls_tensor *factor = ls__saved_tensor(node, slot);
-    if (ls__is_recording()) {
-        return ls_mul(grad, factor);
-    }
+static ls_tensor *times(ls_tensor *grad, const ls_tensor *factor, bool is_last_use) {
     ls_tensor *out = is_last_use ? ls__result_over(grad) : ls__empty_like(grad);
     return ls__map(ls__kernels_for(grad)->mul, out, grad, factor, 0);
 }
 
 static void mul_backward(ls__node *node, ls_tensor *const *grads, ls_tensor **input_grads) {
+    bool is_recording = ls__is_recording();
     bool needs_a = ls__needs_grad(node, 0);
     if (ls__needs_grad(node, 1)) {
-        input_grads[1] = times_saved(node, SAVED_A, grads[0], !needs_a);
+        ls_tensor *a = ls__saved_tensor(node, SAVED_A);
+        input_grads[1] = is_recording ? ls_mul(grads[0], a) : times(grads[0], a, !needs_a);
     }
     if (needs_a) {
-        input_grads[0] = times_saved(node, SAVED_B, grads[0], true);
+        ls_tensor *b = ls__saved_tensor(node, SAVED_B);
+        input_grads[0] = is_recording ? ls_mul(grads[0], b) : times(grads[0], b, true);
     }
 }
 

@@ -100,12 +100,13 @@ record(const ls__node_type *type, int result_count, ls_tensor *const *results, i
     if (!is_recording || !needs_node(result_count, results, input_count, inputs)) {
         return NULL;
     }
-    ls__node *node = ls__node_new(type, input_count, result_count);
+    ls__node *node = result_count == 1 ? ls__node_new_for(type, input_count, results[0])
+                                       : ls__node_new(type, input_count, result_count);
     for (int i = 0; node != NULL && i < input_count; i++) {
         ls__node_set_input(node, i, inputs[i]);
     }
-    for (int i = 0; node != NULL && i < result_count; i++) {
-        if (result_count == 1 || is_differentiable(results[i])) {
+    for (int i = 0; node != NULL && result_count > 1 && i < result_count; i++) {
+        if (is_differentiable(results[i])) {
             ls__node_set_output(node, i, results[i]);
         }
     }

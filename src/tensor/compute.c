@@ -19,8 +19,10 @@ static int64_t stretched_stride(const ls_tensor *tensor, int ndim, int d) {
 }
 
 /* Drops dimensions of size 1, and merges neighbours that every operand steps through as one. So
- * contiguous tensors of any shape reach the kernel as a single run. */
-static void describe(ls__map_args *args, const ls_tensor *const tensors[OPERANDS]) {
+ * contiguous tensors of any shape reach the kernel as a single run. Out of line, so that those
+ * known to be one do not pay for its registers. */
+__attribute__((noinline)) static void describe(ls__map_args *args,
+                                               const ls_tensor *const tensors[OPERANDS]) {
     ls__operand *operands[OPERANDS] = {&args->out, &args->a, &args->b};
     const ls_shape *shape = &tensors[0]->layout.shape;
     int last = -1;

@@ -69,6 +69,7 @@ static inline ls__object *take_block(thread_state *state, size_t bytes) {
         block = ls__out_of_memory((double)bytes);
     } else {
         state->spare[size_class] = block->next_dying;
+        __builtin_prefetch(block->next_dying, 1);
         state->spare_bytes -= (int)size_class * CLASS_BYTES;
         memset(block, 0, bytes);
     }
@@ -136,8 +137,17 @@ void ls_scope_end(ls_scope scope) {
     end_scope(own_state(), scope);
 }
 
+void *ls__scope_take(ls_scope scope, void *object) {
+    thread_state *state = own_state();
+    if (scope.mark < state->held_count && state->held[state->held_count - 1] == object) {
+        state->held_count--;
+        return object;
+    }
+    return ls__retain(object);
+}
+
 void *ls__scope_end_retaining(ls_scope scope, void *object) {
-    ls__retain(object);
+    ls__scope_take(scope, object);
     ls_scope_end(scope);
     return object;
 }

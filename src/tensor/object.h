@@ -33,6 +33,10 @@ void *ls__scope_hold(void *object);
 /* The same, but hands the scope the caller's own reference, which is released on failure. */
 void *ls__scope_adopt(void *object);
 
+/* Returns a reference that is the caller's: that of `scope`, if it is the newest one that it holds,
+ * or else a new one. Takes NULL. */
+void *ls__scope_take(ls_scope scope, void *object);
+
 /* Ends `scope`, and returns a reference to `object` that is the caller's. Takes NULL. */
 void *ls__scope_end_retaining(ls_scope scope, void *object);
 

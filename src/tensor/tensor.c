@@ -62,17 +62,20 @@ static ls_tensor *new_tensor(ls_device *device, ls_dtype dtype, int item_size, s
     return &block->handle;
 }
 
-static void set_row_major_strides(ls__layout *layout) {
+/* `layout` starts zeroed. */
+static void lay_out_row_major(ls__layout *layout, const ls_shape *shape) {
     int64_t stride = 1;
-    for (int d = layout->shape.ndim - 1; d >= 0; d--) {
+    layout->shape.ndim = shape->ndim;
+    for (int d = shape->ndim - 1; d >= 0; d--) {
+        layout->shape.dims[d] = shape->dims[d];
         layout->strides[d] = stride;
-        stride *= ls__max(layout->shape.dims[d], 1);
+        stride *= ls__max(shape->dims[d], 1);
     }
 }
 
 ls__layout ls__row_major(ls_shape shape, int64_t offset) {
-    ls__layout layout = {.shape = shape, .offset = offset};
-    set_row_major_strides(&layout);
+    ls__layout layout = {.offset = offset};
+    lay_out_row_major(&layout, &shape);
     return layout;
 }
 
@@ -87,8 +90,7 @@ static ls_tensor *allocate(ls_device *device, ls_dtype dtype, int item_size,
     if (tensor == NULL) {
         return NULL;
     }
-    tensor->layout.shape = *shape;
-    set_row_major_strides(&tensor->layout);
+    lay_out_row_major(&tensor->layout, shape);
     tensor->run = count;
     tensor->storage->bytes = bytes;
     if (is_inline) {
