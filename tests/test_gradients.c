@@ -4,24 +4,52 @@
 
 static const double step = 1e-5;
 
+/* Of two float64 tensors of one shape. */
 static double dot(ls_tensor *a, ls_tensor *b) {
-    return ls_item(ls_sum(ls_mul(a, b), NULL));
+    const double *left = ls_tensor_data(ls_contiguous(a));
+    const double *right = ls_tensor_data(ls_contiguous(b));
+    int64_t count = ls_tensor_numel(a);
+    expect_ok();
+    assert_int_equal(ls_tensor_dtype(a), LS_FLOAT64);
+    assert_int_equal(ls_tensor_numel(b), count);
+    double sum = 0;
+    for (int64_t i = 0; i < count; i++) {
+        sum += left[i] * right[i];
+    }
+    return sum;
 }
 
-static double slope_along(const op_case *tested, ls_tensor *const *inputs, int index,
-                          ls_tensor *direction) {
+static double weighted_result(const op_case *tested, ls_tensor *const *inputs, ls_tensor *weights) {
+    ls_scope scope = ls_scope_begin();
+    double total = dot(apply_case(tested, inputs), weights);
+    ls_scope_end(scope);
+    return total;
+}
+
+static double slope_along(const op_case *tested, ls_tensor *const *inputs, ls_tensor *weights,
+                          int index, ls_tensor *direction) {
     ls_tensor *moved[MOST_INPUTS];
     memcpy(moved, inputs, sizeof moved);
     moved[index] = ls_add(inputs[index], ls_scale(direction, step));
-    double ahead = weighted_result(tested, moved);
+    double ahead = weighted_result(tested, moved, weights);
     moved[index] = ls_sub(inputs[index], ls_scale(direction, step));
-    return (ahead - weighted_result(tested, moved)) / (2 * step);
+    return (ahead - weighted_result(tested, moved, weights)) / (2 * step);
 }
 
-static ls_tensor *one_hot(ls_shape shape, int64_t position) {
-    ls_tensor *direction = ls_zeros(LS_FLOAT64, shape);
-    ls_copy_into(ls_narrow(flattened(direction), 0, position, 1), VALUES(1));
-    return direction;
+/* `element` lies in one of the inputs. */
+static double slope_at(const op_case *tested, ls_tensor *const *inputs, ls_tensor *weights,
+                       double *element) {
+    double value = *element;
+    *element = value + step;
+    double ahead = weighted_result(tested, inputs, weights);
+    *element = value - step;
+    double behind = weighted_result(tested, inputs, weights);
+    *element = value;
+    return (ahead - behind) / (2 * step);
+}
+
+static void expect_slope(double claimed, double measured) {
+    expect_near(claimed, measured, 1e-6 * fmax(1, fabs(claimed)));
 }
 
 /* A small input is moved element by element. Every input is moved in a random direction too, which
@@ -32,15 +60,13 @@ static void gradient_matches_finite_differences(void **state) {
     make_inputs(tested, inputs);
     op_outcome outcome = run_with_gradients(tested, inputs);
     for (int i = 0; i < tested->input_count; i++) {
-        int64_t elements = is_small(tested) ? ls_tensor_numel(inputs[i]) : 0;
-        for (int64_t position = -1; position < elements; position++) {
-            ls_scope scope = ls_scope_begin();
-            ls_tensor *direction = position < 0 ? ls_normal(LS_FLOAT64, tested->shapes[i], 0, 1)
-                                                : one_hot(tested->shapes[i], position);
-            double claimed = dot(outcome.grads[i], direction);
-            expect_near(claimed, slope_along(tested, inputs, i, direction),
-                        1e-6 * fmax(1, fabs(claimed)));
-            ls_scope_end(scope);
+        ls_tensor *direction = ls_normal(LS_FLOAT64, tested->shapes[i], 0, 1);
+        expect_slope(dot(outcome.grads[i], direction),
+                     slope_along(tested, inputs, outcome.weights, i, direction));
+        double *elements = ls_tensor_data(inputs[i]);
+        const double *claimed = ls_tensor_data(outcome.grads[i]);
+        for (int64_t at = 0; is_small(tested) && at < ls_tensor_numel(inputs[i]); at++) {
+            expect_slope(claimed[at], slope_at(tested, inputs, outcome.weights, &elements[at]));
         }
     }
 }

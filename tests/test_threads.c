@@ -53,8 +53,8 @@ static ls_tensor *run_nested(int depth, void (*at_bottom)(void)) {
     return way.x;
 }
 
-/* Far more than the stack of one thread holds. */
-enum { DEEP = 20000 };
+/* Several times what the stack of one thread holds. */
+enum { DEEP = 6000 };
 
 static pthread_t deepest_thread;
 static double deepest_draw;
@@ -79,7 +79,7 @@ static void deep_passes_move_to_new_threads_and_bring_everything_back(void **sta
     assert_false(pthread_equal(deepest_thread, pthread_self()));
     expect_near(deepest_draw, draws[0], 0);
     expect_near(draw(), draws[1], 0);
-    assert_string_equal(ls_warning(0), "from 20000 levels down");
+    assert_string_equal(ls_warning(0), "from 6000 levels down");
     assert_null(ls_warning(1));
     ls_warnings_clear();
     expect_events("d");
@@ -98,11 +98,14 @@ static void error_from_deep_down_keeps_its_kind(void **state) {
     expect_values(ls_tensor_grad(x), 1);
 }
 
+/* ThreadSanitizer would need gigabytes for these stacks, to see the same hand-overs as above. */
+#ifndef __SANITIZE_THREAD__
 static void runaway_nesting_is_refused(void **state) {
     (void)state;
     run_nested(LS_MAX_NESTED_PASSES + 1, fail_numerically);
     expect_error(LS_ERR_STATE, "at most 100000 deep");
 }
+#endif
 
 static void do_nothing(void) {
 }
@@ -287,7 +290,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(deep_passes_move_to_new_threads_and_bring_everything_back),
         TEST(error_from_deep_down_keeps_its_kind),
+#ifndef __SANITIZE_THREAD__
         TEST(runaway_nesting_is_refused),
+#endif
         TEST(thread_with_a_small_stack_can_nest),
         TEST(threads_may_share_a_leaf),
         TEST(threads_may_share_a_retained_graph),

@@ -61,15 +61,6 @@ static ls_tensor *run_case(const op_case *tested, ls_tensor *const *inputs, ls_t
     return result;
 }
 
-double weighted_result(const op_case *tested, ls_tensor *const *inputs) {
-    ls_scope scope = ls_scope_begin();
-    ls_tensor *weights = NULL;
-    ls_tensor *result = run_case(tested, inputs, &weights);
-    double total = ls_item(ls_sum(ls_mul(result, weights), NULL));
-    ls_scope_end(scope);
-    return total;
-}
-
 op_outcome run_with_gradients(const op_case *tested, ls_tensor *const *inputs) {
     ls_tensor *leaves[MOST_INPUTS] = {NULL};
     for (int i = 0; i < tested->input_count; i++) {

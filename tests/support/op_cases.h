@@ -42,7 +42,6 @@ bool is_small(const op_case *tested);
 
 /* These give the same dropout masks and the same weighting on every call. */
 ls_tensor *apply_case(const op_case *tested, ls_tensor *const *inputs);
-double weighted_result(const op_case *tested, ls_tensor *const *inputs);
 op_outcome run_with_gradients(const op_case *tested, ls_tensor *const *inputs);
 
 /* The same in a pass that creates a graph, from `leaves` and from the weights, which are one too.
