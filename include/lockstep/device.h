@@ -8,6 +8,7 @@ LS_BEGIN_DECLS
 
 typedef struct ls_device ls_device;
 
+/* The host, which is the same device on every call. */
 ls_device *ls_cpu(void);
 
 /* "cpu" */

@@ -38,6 +38,7 @@ typedef struct ls_module_opts {
 /* `type`, of at most 31 bytes, names it in errors. `forward` is NULL for a mere container. */
 ls_module *ls_module_new(const char *type, ls_forward_fn forward, const ls_module_opts *opts);
 
+/* The type that it was made with, and its own copy of the state. Both live as long as it does. */
 const char *ls_module_type(const ls_module *module);
 void *ls_module_state(ls_module *module);
 

@@ -23,6 +23,7 @@ typedef struct ls_adamw_opts {
     .lr = 1e-3, .beta1 = 0.9, .beta2 = 0.999, .eps = 1e-8, .weight_decay = 0.01,                   \
     .decay_matrices_only = false
 
+/* PyTorch's AdamW, for the parameters that the module has now. */
 ls_optim *ls_adamw(ls_module *module, const ls_adamw_opts *opts);
 
 typedef struct ls_sgd_opts {
@@ -35,6 +36,7 @@ typedef struct ls_sgd_opts {
 #define ls_sgd_opts_defaults                                                                       \
     .lr = 1e-3, .momentum = 0, .weight_decay = 0, .decay_matrices_only = false
 
+/* PyTorch's SGD, with no dampening or Nesterov step, for the parameters that the module has now. */
 ls_optim *ls_sgd(ls_module *module, const ls_sgd_opts *opts);
 
 /* A parameter with no gradient is left alone: no update, no decay. A failure changes none.
@@ -45,6 +47,7 @@ ls_status ls_optim_step(ls_optim *optim);
 /* Clears the gradients, also while an error is pending. */
 void ls_optim_zero_grad(ls_optim *optim);
 
+/* Sets the learning rate of the steps from now on. */
 ls_status ls_optim_set_lr(ls_optim *optim, double lr);
 
 /* The bytes of the running averages, which the first step allocates. */

@@ -19,6 +19,7 @@ ls_tensor *ls_elu(ls_tensor *x, double alpha);
 ls_tensor *ls_sigmoid(ls_tensor *x);
 ls_tensor *ls_logsigmoid(ls_tensor *x);
 
+/* The hyperbolic tangent. */
 ls_tensor *ls_tanh(ls_tensor *x);
 
 /* log(1 + e^x) */

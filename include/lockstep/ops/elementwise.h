@@ -17,6 +17,7 @@ ls_tensor *ls_full_like(ls_tensor *like, double value);
 
 /* ---- Arithmetic that also takes integer types, which wrap ---- */
 
+/* a + b, a - b and a * b, for two tensors of one type. */
 ls_tensor *ls_add(ls_tensor *a, ls_tensor *b);
 ls_tensor *ls_sub(ls_tensor *a, ls_tensor *b);
 ls_tensor *ls_mul(ls_tensor *a, ls_tensor *b);
@@ -25,6 +26,7 @@ ls_tensor *ls_mul(ls_tensor *a, ls_tensor *b);
 ls_tensor *ls_add_scalar(ls_tensor *x, double term);
 ls_tensor *ls_scale(ls_tensor *x, double factor);
 
+/* -x and x * x. */
 ls_tensor *ls_neg(ls_tensor *x);
 ls_tensor *ls_square(ls_tensor *x);
 
@@ -44,7 +46,10 @@ ls_tensor *ls_clamp(ls_tensor *x, double low, double high);
 
 /* ---- Arithmetic of floating types ---- */
 
+/* a / b */
 ls_tensor *ls_div(ls_tensor *a, ls_tensor *b);
+
+/* As pow in <math.h>. At a base of 0, an exponent of at least 0 gets a gradient of 0. */
 ls_tensor *ls_pow(ls_tensor *base, ls_tensor *exponent);
 ls_tensor *ls_pow_scalar(ls_tensor *base, double exponent);
 
