@@ -11,6 +11,12 @@ typedef struct tensor_block {
 
 enum { MAX_INLINE_BYTES = 64 };
 
+_Atomic uint64_t ls__era;
+
+uint64_t ls__begin_era(void) {
+    return atomic_fetch_add(&ls__era, 1) + 1;
+}
+
 static void free_elements(void *object) {
     ls__storage *storage = object;
     storage->device->deallocate(storage->data, storage->bytes);
@@ -56,17 +62,20 @@ static ls_tensor *new_tensor(ls_device *device, ls_dtype dtype, int item_size, s
     return &block->handle;
 }
 
-static void set_row_major_strides(ls__layout *layout) {
+/* `layout` starts zeroed. */
+static void lay_out_row_major(ls__layout *layout, const ls_shape *shape) {
     int64_t stride = 1;
-    for (int d = layout->shape.ndim - 1; d >= 0; d--) {
+    layout->shape.ndim = shape->ndim;
+    for (int d = shape->ndim - 1; d >= 0; d--) {
+        layout->shape.dims[d] = shape->dims[d];
         layout->strides[d] = stride;
-        stride *= ls__max(layout->shape.dims[d], 1);
+        stride *= ls__max(shape->dims[d], 1);
     }
 }
 
 ls__layout ls__row_major(ls_shape shape, int64_t offset) {
-    ls__layout layout = {.shape = shape, .offset = offset};
-    set_row_major_strides(&layout);
+    ls__layout layout = {.offset = offset};
+    lay_out_row_major(&layout, &shape);
     return layout;
 }
 
@@ -81,8 +90,7 @@ static ls_tensor *allocate(ls_device *device, ls_dtype dtype, int item_size,
     if (tensor == NULL) {
         return NULL;
     }
-    tensor->layout.shape = *shape;
-    set_row_major_strides(&tensor->layout);
+    lay_out_row_major(&tensor->layout, shape);
     tensor->run = count;
     tensor->storage->bytes = bytes;
     if (is_inline) {
