@@ -34,6 +34,19 @@ void ls__host_pause(void) {
 #error "Lockstep runs on x86-64 and aarch64"
 #endif
 
+void ls__host_change_core(void) {
+    cpu_set_t allowed;
+    int core = sched_getcpu();
+    if (core < 0 || sched_getaffinity(0, sizeof allowed, &allowed) != 0 ||
+        CPU_COUNT(&allowed) < 2) {
+        return;
+    }
+    cpu_set_t others = allowed;
+    CPU_CLR((size_t)core, &others);
+    sched_setaffinity(0, sizeof others, &others);
+    sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 int ls_cpu_count(void) {
     cpu_set_t mask;
     bool known = ls__binding_holds(&mask) || sched_getaffinity(0, sizeof mask, &mask) == 0;

@@ -11,6 +11,10 @@ bool ls__host_has_avx512(void);
 /* Tells the core that the thread is spinning. */
 void ls__host_pause(void);
 
+/* Moves the thread to another of the cores that it may use, if there is one, and binds it to none.
+ */
+void ls__host_change_core(void);
+
 /* Bytes that new work can take without swapping, within the cgroup's limit. */
 double ls__host_free_memory(void);
 

@@ -1,5 +1,7 @@
 #include "comm/shm/meet.h"
 
+#include <sched.h>
+
 #include "base/host.h"
 #include "comm/watch/watch.h"
 
@@ -30,12 +32,29 @@ static bool is_awaited_to_join(const void *context, int rank) {
     return is_awaited(shm, rank);
 }
 
+/* Two unbound ranks that land on one core take turns to spin and sleep. They are never runnable
+ * together, so Linux never parts them, and each call costs a whole spin. The higher one moves. */
+static void step_aside(ls__shm *shm) {
+    ls__seat *seats = shm->segment->seats;
+    int core = sched_getcpu() + 1;
+    if (shm->arrived < shm->rank && atomic_load(&seats[shm->arrived].core) == core) {
+        ls__host_change_core();
+        core = sched_getcpu() + 1;
+    }
+    if (atomic_load(&seats[shm->rank].core) != core) {
+        atomic_store(&seats[shm->rank].core, core);
+    }
+}
+
 static bool wait_for_all(ls__shm *shm, const ls__comm_op *op) {
     for (int looks = ls__pace_is_crowded() ? QUICK_LOOKS - 1 : 0; looks < QUICK_LOOKS; looks++) {
         if (look(shm) == LS__OVER) {
             return true;
         }
         ls__host_pause();
+    }
+    if (!ls__pace_is_crowded()) {
+        step_aside(shm);
     }
     ls__watch watch = {&shm->base,    LS__CALL_LANE, &op->call, op->timeout,
                        LS__NEEDS_ALL, is_awaited,    shm};

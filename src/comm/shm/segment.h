@@ -29,6 +29,7 @@ typedef enum ls__presence { LS__EXPECTED, LS__PRESENT, LS__GONE } ls__presence;
 
 typedef struct ls__seat {
     _Alignas(LS__LINE_BYTES) atomic_int presence; /* an ls__presence */
+    atomic_int core;     /* 1 + the one that it last had to wait on, or 0 */
     ls__failure failure; /* why the group failed, if this rank was the first to know */
     _Alignas(LS__LINE_BYTES) ls__bell mail_bell;
     /* Bytes ever put in, and taken out of, this rank's ring to and from each peer. */
