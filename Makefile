@@ -6,9 +6,9 @@ CMAKE_FLAGS ?=
 MAKEFLAGS += --no-print-directory
 
 CTEST = ctest --output-on-failure --no-tests=error --parallel $(JOBS)
-C_FILES = $(shell find include src cli examples bench tests -name '*.[ch]')
+C_FILES = $(shell find include src cli examples bench python tests -name '*.[ch]')
 
-.PHONY: all demo test test-python test-full install lint format clean
+.PHONY: all demo test test-python test-against-torch test-backend test-full install lint format clean
 .NOTPARALLEL:
 
 all:
@@ -29,9 +29,16 @@ test:
 	@$(MAKE) all CMAKE_FLAGS="$(CMAKE_FLAGS) -DLOCKSTEP_BUILD_TESTS=ON"
 	@$(CTEST) --test-dir build
 
+test-python: test-against-torch test-backend
+
 # Compares the shared library with PyTorch. PYTEST_FLAGS picks tests, such as -k conv2d.
-test-python: all
+test-against-torch: all
 	@python=$$(scripts/python-env.sh test) && "$$python" -m pytest -q $(PYTEST_FLAGS)
+
+# Tests the PyTorch backend, as installed from its wheel.
+test-backend:
+	@python=$$(scripts/python-env.sh test) && \
+		scripts/test-backend.sh "$$python" -m 'not slow' $(PYTEST_FLAGS)
 
 # Builds and tests one of the presets: test-clang, test-asan, test-tsan or test-cblas.
 test-%:
@@ -46,6 +53,8 @@ test-full:
 	@$(CTEST) --test-dir build --build-config Full --tests-regex '^(mpich|hosts)_'
 	@$(MAKE) test-tsan test-cblas
 	scripts/test-aarch64.sh
+	python=$$(scripts/python-env.sh test) && scripts/test-backend.sh "$$python" -m slow
+	python=$$(scripts/python-env.sh test-newest) && scripts/test-backend.sh "$$python"
 
 install: all
 	cmake --install build --prefix "$(abspath $(PREFIX))"

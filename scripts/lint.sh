@@ -4,16 +4,19 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 scripts/check-layers.sh
-find include src cli examples bench tests -name '*.[ch]' -print0 | xargs -0 clang-format --dry-run --Werror
+find include src cli examples bench python tests -name '*.[ch]' -print0 |
+    xargs -0 clang-format --dry-run --Werror
 find .ci scripts tests -type f \( -name '*.sh' -o -name run \) -print0 | xargs -0 shellcheck
 
 python=$(scripts/python-env.sh lint)
 "$python" -m ruff format --quiet --diff
 "$python" -m ruff check --quiet
+with_torch=$(scripts/python-env.sh test)
+"$python" -m mypy --no-error-summary --python-executable "$with_torch"
 
 cmake --preset clang >/dev/null
 # One file to a run, since the analyzer carries state from one to the next. The CBLAS binding is the
 # one file that this build leaves out.
-find src cli examples bench tests -name '*.c' ! -name blas_cblas.c -print0 |
+find src cli examples bench python tests -name '*.c' ! -name blas_cblas.c -print0 |
     xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p build/clang 2>&1 |
     { grep -v ' generated\.$' || true; }

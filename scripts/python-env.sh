@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Prints the path of a Python that has what a task needs.
 #
-# For the tests, that is LOCKSTEP_PYTHON if it is set. Otherwise it is an environment under
+# For `test`, that is LOCKSTEP_PYTHON if it is set. Otherwise it is an environment under
 # ${XDG_CACHE_HOME:-~/.cache}/lockstep, made on first use by micromamba, or without that by pip.
 #
-# Usage: scripts/python-env.sh test|lint
+# Usage: scripts/python-env.sh test|test-newest|lint
 set -euo pipefail
 
 case ${1:-} in
@@ -12,13 +12,17 @@ test)
     conda_packages=(python=3.12 'pytorch-cpu=2.13' numpy pytest)
     pip_packages=('torch==2.13.*' numpy pytest)
     ;;
+test-newest)
+    conda_packages=('pytorch-cpu=2.14' numpy pytest pip)
+    pip_packages=('torch==2.14.*' numpy pytest)
+    ;;
 lint)
-    # One series of releases, since the next may format differently.
-    conda_packages=(python=3.12 'ruff=0.16')
-    pip_packages=('ruff==0.16.*')
+    # One series of releases of each, since the next may judge differently.
+    conda_packages=(python=3.12 'ruff=0.16' 'mypy=2.3')
+    pip_packages=('ruff==0.16.*' 'mypy==2.3.*')
     ;;
 *)
-    echo "usage: $0 test|lint" >&2
+    echo "usage: $0 test|test-newest|lint" >&2
     exit 2
     ;;
 esac

@@ -76,12 +76,13 @@ pack_buffer = [struct.Struct(f"Pi4xi4x{n}q{8 * (MAX_DIMS - n)}x").pack for n in 
 
 
 class GroupOptions(ctypes.Structure):
+    """The start of ls_group_opts. The rest keeps its defaults."""
+
     _fields_ = (
         ("size", c_size_t),
         ("timeout", c_double),
         ("name", c_char_p),
         ("job_ranks", POINTER(c_int)),
-        ("members_only", c_bool),
     )
 
 

@@ -41,7 +41,7 @@ def name_ranks(ranks: list[int]) -> str:
 def _host_identity() -> str:
     """Ranks meet on an abstract socket, so one host means one kernel and one network namespace."""
     kernel = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return f"{kernel} {os.stat('/proc/self/ns/net').st_ino}"
+    return f"{kernel} {os.stat('/proc/self/ns/net').st_ino} {os.getenv('LOCKSTEP_HOST', '')}"
 
 
 class _Place(NamedTuple):

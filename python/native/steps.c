@@ -25,7 +25,7 @@ static ls_status run_step(ls_group *group, const ls_python_step *step, ls_call_o
     case LS_PYTHON_ALL_GATHER_LIST:
         return ls_all_gather_list(group, out, *in, &opts);
     case LS_PYTHON_GATHER:
-        return ls_gather(group, *out, *in, step->peer, &opts);
+        return ls_gather_flat(group, *out, *in, step->peer, &opts);
     case LS_PYTHON_GATHER_LIST:
         return ls_gather_list(group, out, *in, step->peer, &opts);
     case LS_PYTHON_SCATTER_LIST:

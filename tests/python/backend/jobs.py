@@ -21,7 +21,7 @@ import torch
 import torch.distributed as dist
 
 RANKS = 3
-JOB_SECONDS = int(os.environ.get("LOCKSTEP_TEST_SECONDS", "180"))
+JOB_SECONDS = 180
 
 
 def initialise(folder, rank, size=RANKS, backend="lockstep", seconds=60, name="store"):

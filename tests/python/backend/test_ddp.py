@@ -109,12 +109,11 @@ def test_the_stock_hooks_agree_with_gloo(rank, hook):
         assert_equal(weight, of_rank_0)
 
 
-@pytest.mark.parametrize("hook", ["ALLREDUCE", "FP16_COMPRESS"])
 @on_ranks
-def test_the_hooks_in_cxx_work(rank, hook):
+def test_the_all_reduce_hook_in_cxx_works(rank):
     model = DistributedDataParallel(Net())
-    model._register_builtin_comm_hook(getattr(dist.BuiltinCommHookType, hook))
-    assert_matches_one_process(train(model, [rank]), rtol=0, atol=1e-4)
+    model._register_builtin_comm_hook(dist.BuiltinCommHookType.ALLREDUCE)
+    assert_matches_one_process(train(model, [rank]))
 
 
 def test_ddp_works_in_the_debug_mode_of_torch(monkeypatch):

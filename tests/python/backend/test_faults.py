@@ -124,7 +124,7 @@ def test_a_send_and_a_receive_of_different_sizes_both_fail(rank):
     assert_group_works()
 
 
-@pytest.mark.parametrize("call", ["barrier", "monitored_barrier", "set_timeout"])
+@pytest.mark.parametrize("call", ["barrier", "monitored_barrier", "a later call"])
 @on_ranks
 def test_a_rank_that_never_arrives_is_named_at_the_deadline(rank, call):
     def all_reduce(timeout):

@@ -14,7 +14,6 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 
 import lockstep
-import lockstep._rendezvous
 from jobs import assert_group_works, initialise, run_ranks, store
 from tour import tour
 from training import Net, assert_matches_one_process, train
@@ -47,7 +46,7 @@ def enter_host(request):
     """Pretending needs no privileges, and reaches Gloo too, though over the loopback."""
 
     def pretend(host):
-        lockstep._rendezvous._host_identity = lambda: str(host)
+        os.environ["LOCKSTEP_HOST"] = f"host-{host}"
 
     def enter(host):
         with open(f"/run/netns/{names[host]}") as namespace:
@@ -65,7 +64,7 @@ def run_on_hosts(enter_host, test, hosts=(0, 0, 1), lost=()):
     def body(rank, folder):
         enter_host(hosts[rank])
         initialise(folder, rank, len(hosts))
-        assert "Gloo" in lockstep.statistics().transport
+        assert lockstep.statistics().transport == "shared memory and Gloo"
         test(rank)
         if dist.is_initialized():
             dist.destroy_process_group()
@@ -88,6 +87,18 @@ def test_every_call_crosses_hosts(enter_host):
         assert_matches_one_process(train(model, [rank]), train(Net(), range(4)))
 
     run_on_hosts(enter_host, test, hosts=(0, 1, 0, 1))
+
+
+def test_bulk_data_reaches_each_host_once(enter_host):
+    def test(rank):
+        before = lockstep.statistics().bytes_received
+        dist.all_reduce(x := torch.ones(1 << 18))
+        crossed = torch.tensor([lockstep.statistics().bytes_received - before])
+        dist.all_reduce(crossed)
+        assert x.eq(4).all()
+        assert 2 * x.nbytes <= crossed.item() < 2.1 * x.nbytes
+
+    run_on_hosts(enter_host, test, hosts=(0, 0, 1, 1))
 
 
 def test_calls_between_hosts_are_checked(enter_host):

@@ -101,10 +101,9 @@ def test_spawned_ranks_meet_by_each_method_and_exit_with_calls_in_flight(python)
 @pytest.mark.parametrize("hosts", [1, 2])
 def test_an_uncaught_exception_is_told_to_the_peers(python, hosts):
     program = f"""
-        import lockstep._rendezvous
         child = os.fork()
         rank = int(child == 0)
-        lockstep._rendezvous._host_identity = lambda: str(rank % {hosts})
+        os.environ["LOCKSTEP_HOST"] = str(rank % {hosts})
         method = f"file://{{os.getcwd()}}/store"
         dist.init_process_group("lockstep", method, rank=rank, world_size=2)
         dist.barrier()
