@@ -47,11 +47,11 @@ def _options(cls: type[_Options], rest: tuple[Any, ...], named: dict[str, Any]) 
 
 def _listed(tensors: Any) -> list[Tensor]:
     """torch passes a tensor, a list of them, or a list of such lists."""
-    if isinstance(tensors, Tensor):
-        return [tensors]
+    if not isinstance(tensors, list):
+        return [tensors] if isinstance(tensors, Tensor) else _listed(list(tensors))
     if tensors and not isinstance(tensors[0], Tensor):
         return [tensor for inner in tensors for tensor in inner]
-    return list(tensors)
+    return tensors
 
 
 def _split_rows(call: Call, name: str, tensor: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:

@@ -1,6 +1,7 @@
 /* The library polls its transport, but Gloo only tells a thread that blocks. So each transfer is
  * handed to a Python thread, a carrier, and polling reads a flag without ever taking the GIL. */
 #include <pthread.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <time.h>
@@ -8,7 +9,10 @@
 #include "native.h"
 
 /* Carriers end at once when asked, unless some other thread keeps the GIL. */
-enum { CLOSING_SECONDS = 60 };
+static const double closing_seconds = 60;
+
+static const double nap_seconds = 200e-6;
+static const double youth_seconds = 5e-3;
 
 typedef enum slot_state { IDLE, POSTED, DONE, BROKEN } slot_state;
 
@@ -16,6 +20,8 @@ typedef enum slot_state { IDLE, POSTED, DONE, BROKEN } slot_state;
 typedef struct slot {
     _Atomic slot_state state;
     ls_transfer transfer;
+    double posted_at;
+    unsigned events_seen; /* at its last poll */
 } slot;
 
 struct ls_python_relay {
@@ -23,7 +29,8 @@ struct ls_python_relay {
     pthread_cond_t has_posted;
     pthread_cond_t has_finished;
     bool is_closed;
-    int carried; /* taken, and not yet finished */
+    int carried;        /* taken, and not yet finished */
+    atomic_uint events; /* counts transfers that were posted or finished */
     int slot_count;
     slot *slots;
     int *queue; /* a ring of tickets that nobody has taken */
@@ -46,7 +53,11 @@ ls_python_relay *ls_python_relay_new(int ranks) {
     *relay = (ls_python_relay){.slot_count = count, .slots = slots, .queue = queue};
     pthread_mutex_init(&relay->lock, NULL);
     pthread_cond_init(&relay->has_posted, NULL);
-    pthread_cond_init(&relay->has_finished, NULL);
+    pthread_condattr_t monotonic;
+    pthread_condattr_init(&monotonic);
+    pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+    pthread_cond_init(&relay->has_finished, &monotonic);
+    pthread_condattr_destroy(&monotonic);
     return relay;
 }
 
@@ -82,11 +93,45 @@ void ls_python_relay_finish(ls_python_relay *relay, int ticket, bool is_done) {
     pthread_mutex_lock(&relay->lock);
     atomic_store(&relay->slots[ticket].state, is_done ? DONE : BROKEN);
     relay->carried--;
+    relay->events++;
     pthread_cond_signal(&relay->has_finished);
     pthread_mutex_unlock(&relay->lock);
 }
 
 /* ---- The library's side ---- */
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+/* Under the lock. Returns false at the deadline. */
+static bool await_finish(ls_python_relay *relay, double deadline) {
+    struct timespec time = {.tv_sec = (time_t)deadline};
+    time.tv_nsec = (long)(1e9 * (deadline - (double)time.tv_sec));
+    return pthread_cond_timedwait(&relay->has_finished, &relay->lock, &time) == 0;
+}
+
+/* The library spins on us, on a core that the carriers and Gloo may need. A nap frees it best, but
+ * holds up the other lanes. So it is taken only for a young transfer, and only after a whole round
+ * of polls in which nothing happened. */
+static void make_way(ls_python_relay *relay, slot *polled) {
+    unsigned seen = polled->events_seen;
+    polled->events_seen = relay->events;
+    if (polled->events_seen != seen) {
+        return;
+    }
+    if (now() > polled->posted_at + youth_seconds) {
+        sched_yield();
+        return;
+    }
+    pthread_mutex_lock(&relay->lock);
+    if (relay->events == seen) {
+        await_finish(relay, now() + nap_seconds);
+    }
+    pthread_mutex_unlock(&relay->lock);
+}
 
 static void *open_relay(void *relay, const ls_transport_group *group) {
     (void)group;
@@ -96,7 +141,9 @@ static void *open_relay(void *relay, const ls_transport_group *group) {
 static void post(ls_python_relay *relay, int ticket, const ls_transfer *transfer) {
     pthread_mutex_lock(&relay->lock);
     relay->slots[ticket].transfer = *transfer;
+    relay->slots[ticket].posted_at = now();
     atomic_store(&relay->slots[ticket].state, POSTED);
+    relay->events++;
     relay->queue[(relay->queue_start + relay->queue_length++) % relay->slot_count] = ticket;
     pthread_mutex_unlock(&relay->lock);
     pthread_cond_signal(&relay->has_posted);
@@ -108,6 +155,8 @@ static ls_transfer_state advance(void *connection, ls_transfer *transfer) {
     slot_state state = atomic_load(&relay->slots[ticket].state);
     if (state == IDLE) {
         post(relay, ticket, transfer);
+    } else if (state == POSTED) {
+        make_way(relay, &relay->slots[ticket]);
     } else if (state == DONE) {
         atomic_store(&relay->slots[ticket].state, IDLE);
         return LS_TRANSFER_DONE;
@@ -118,14 +167,12 @@ static ls_transfer_state advance(void *connection, ls_transfer *transfer) {
 /* A carrier that finds the relay closed cancels the transfers of the others. */
 static void close_relay(void *connection) {
     ls_python_relay *relay = connection;
-    struct timespec deadline;
-    clock_gettime(CLOCK_REALTIME, &deadline);
-    deadline.tv_sec += CLOSING_SECONDS;
+    double deadline = now() + closing_seconds;
     pthread_mutex_lock(&relay->lock);
     relay->is_closed = true;
     pthread_cond_broadcast(&relay->has_posted);
-    for (int failure = 0; relay->carried > 0 && failure == 0;) {
-        failure = pthread_cond_timedwait(&relay->has_finished, &relay->lock, &deadline);
+    for (bool has_time = true; relay->carried > 0 && has_time;) {
+        has_time = await_finish(relay, deadline);
     }
     pthread_mutex_unlock(&relay->lock);
 }
