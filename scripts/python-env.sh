@@ -18,7 +18,7 @@ test-newest)
     ;;
 lint)
     # One series of releases of each, since the next may judge differently.
-    conda_packages=(python=3.12 'ruff=0.16' 'mypy=2.3')
+    conda_packages=('ruff=0.16' 'mypy=2.3')
     pip_packages=('ruff==0.16.*' 'mypy==2.3.*')
     ;;
 *)

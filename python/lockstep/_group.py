@@ -1,6 +1,5 @@
 """A group of the library: running calls on it, and leaving it."""
 
-import atexit
 import contextlib
 import os
 import sys
@@ -204,8 +203,7 @@ def _is_another_thread_in_a_call() -> bool:
     return any(frame.f_code is Group._do.__code__ for frame in sys._current_frames().values())
 
 
-@atexit.register
-def _leave_groups() -> None:
+def leave_groups() -> None:
     """The library's threads must not outlive the interpreter, which they call, or its tensors."""
     uncaught = getattr(sys, "last_value", None)
     deadline = time.monotonic() + _EXIT_GRACE

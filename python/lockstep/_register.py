@@ -1,5 +1,6 @@
 """The entry points through which torch finds the backend."""
 
+import atexit
 import sys
 import warnings
 from typing import Any
@@ -18,6 +19,13 @@ def register() -> None:
             dist.Backend.register_backend("lockstep", _create, extended_api=True, devices=["cpu"])
     except Exception as error:
         warnings.warn(f"lockstep could not register its backend: {error!r}", stacklevel=2)
+
+
+# Registered as torch is imported, so that it runs after the program's own exit handlers.
+@atexit.register
+def _leave_groups() -> None:
+    if "lockstep._group" in sys.modules:
+        sys.modules["lockstep._group"].leave_groups()
 
 
 def _create(options: Any, _backend_options: object) -> object:

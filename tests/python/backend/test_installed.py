@@ -16,7 +16,7 @@ import lockstep
 from jobs import eventually, on_ranks, store
 
 PRELUDE = """
-import os, sys, threading, time
+import atexit, os, sys, time
 import torch, torch.distributed as dist
 """
 
@@ -52,6 +52,7 @@ def test_the_package_under_test_is_an_installed_one():
 def test_one_word_is_enough_under_torchrun(python):
     program = """
         assert "lockstep._library" not in sys.modules
+        atexit.register(lambda: dist.barrier() or sys.stdout.write("met at exit\\n"))
         dist.init_process_group("lockstep")
         dist.barrier()
         assert "torch._dynamo" not in sys.modules
@@ -66,7 +67,8 @@ def test_one_word_is_enough_under_torchrun(python):
     """
     torchrun = ("-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1")
     result = python(program, *torchrun, f"--master-port={free_port()}")
-    assert (result.returncode, result.stdout) == (0, "3.000 2.000\n" * 2), result.stderr
+    assert result.returncode == 0, result.stderr
+    assert sorted(result.stdout.splitlines()) == ["3.000 2.000"] * 2 + ["met at exit"] * 2
 
 
 def free_port():
