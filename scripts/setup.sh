@@ -94,7 +94,6 @@ need_full() {
     need has_header openblas_config.h libopenblas-dev openblas-devel openblas
     need has_program aarch64-linux-gnu-gcc gcc-aarch64-linux-gnu gcc-aarch64-linux-gnu gcc_linux-aarch64
     need has_program qemu-aarch64 qemu-user qemu-user qemu-execve-aarch64
-    need has_program ip iproute2 iproute iproute2
 }
 
 name_packages() {

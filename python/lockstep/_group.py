@@ -1,6 +1,5 @@
 """A group of the library: running calls on it, and leaving it."""
 
-import contextlib
 import os
 import sys
 import threading
@@ -53,11 +52,12 @@ class Group:
         self.batch: list[Work] | None = None
         self._running: set[StartedWork] = set()
         self._sweep_above = 0
+        self._has_confined_thread = False
         self._records_sites = lib.ls_debug_get() == DEBUG_DETAIL
         if lib.ls_python_set_hooks(id(_diagnosis)):
             raise take_error()
         self._handle: int | None
-        self._handle, self._carriers, self._cores = connect(
+        self._handle, self._carriers, self._share = connect(
             options.store, self.rank, self.job_ranks, self.name, self.timeout
         )
         _open_groups.append(self)
@@ -82,14 +82,18 @@ class Group:
             reason = call.refusal.encode(errors="replace")
             lib.ls_python_refuse(self.handle, reason, seconds, not is_async)
             raise take_error()
+        share = self._share
+        if share is not None and share.is_tight:
+            share.move_this_thread()
         if profiler._is_profiler_enabled:
             work = self._profile(call, result, is_async, seconds)
         elif is_async:
             work = self._start(call, result, seconds)
         else:
             return self._do(call, result, seconds)
-        if self._cores and isinstance(work, StartedWork):
-            self._confine_thread(work)
+        if share is not None and not self._has_confined_thread and isinstance(work, StartedWork):
+            self._has_confined_thread = True
+            work.on_group_thread(lambda _: share.confine_this_thread())
         return work
 
     def post(self, call: Call, result: list[Tensor]) -> Work:
@@ -101,18 +105,6 @@ class Group:
         if profiler._is_profiler_enabled:
             return self._profile(call, result, True, self.timeout)
         return self._start(call, result, self.timeout)
-
-    def _confine_thread(self, work: StartedWork) -> None:
-        """Left alone, Linux often puts the threads that run two ranks' asynchronous calls on one
-        core, where each spins while it waits for the other.
-        """
-        cores, self._cores = self._cores, []
-
-        def confine(_finished: int) -> None:
-            with contextlib.suppress(OSError):
-                os.sched_setaffinity(0, cores)
-
-        work.on_group_thread(confine)
 
     def _do(self, call: Call, result: list[Tensor], seconds: float) -> Work:
         file, line = call_site() if self._records_sites else (None, 0)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from torch._C._distributed_c10d import PrefixStore, Store
 
 from lockstep import errors
+from lockstep._cores import CoreShare
 from lockstep._diagnosis import logger, take_error
 from lockstep._gloo import Carriers
 from lockstep._library import GroupOptions, lib
@@ -71,19 +72,16 @@ def _exchange_places(
     return [_Place(*json.loads(place)) for place in store.multi_get(keys)]
 
 
-def _share_of_cores(places: list[_Place], rank: int) -> list[int]:
-    """This rank's part of the cores that it has in common with others. Empty if too few."""
-    cores, ranks = places[rank].cores, places.count(places[rank])
-    index = places[:rank].count(places[rank])
-    if not 1 < ranks <= len(cores):
-        return []
-    return cores[index * len(cores) // ranks : (index + 1) * len(cores) // ranks]
+def _share_of_cores(places: list[_Place], rank: int) -> CoreShare | None:
+    own = places[rank]
+    index, ranks = places[:rank].count(own), places.count(own)
+    return CoreShare(own.cores, index, ranks) if 1 < ranks <= len(own.cores) else None
 
 
 class Connection(NamedTuple):
     handle: int
     carriers: Carriers | None  # only on several hosts
-    cores: list[int]
+    share: CoreShare | None
 
 
 def connect(store: Store, rank: int, job_ranks: list[int], name: str, timeout: float) -> Connection:

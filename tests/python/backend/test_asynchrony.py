@@ -1,3 +1,4 @@
+import os
 import random
 import threading
 import time
@@ -11,7 +12,7 @@ import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 
 import lockstep
-from jobs import RANKS, eventually, on_ranks, store
+from jobs import RANKS, eventually, initialise, on_ranks, run_ranks, store
 
 
 def start_before_the_last_rank(rank, start, meanwhile):
@@ -133,6 +134,23 @@ def test_two_threads_reduce_on_overlapping_groups(rank):
     with ThreadPoolExecutor() as pool:
         for job in [pool.submit(hammer, *pair) for pair in groups if rank in pair[0]]:
             job.result()
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="there are no two cores to divide")
+def test_ranks_divide_their_cores_and_the_program_stays_unbound():
+    cores = sorted(os.sched_getaffinity(0))[:2]
+
+    def body(rank, folder):
+        os.sched_setaffinity(0, {cores[1 - rank]})
+        os.sched_setaffinity(0, cores)
+        initialise(folder, rank, size=2)
+        dist.barrier(async_op=True).wait()
+        dist.barrier()
+        masks = [os.sched_getaffinity(int(thread)) for thread in os.listdir("/proc/self/task")]
+        assert {cores[rank]} in masks
+        assert os.sched_getaffinity(0) == set(cores)
+
+    run_ranks(body, size=2)
 
 
 @on_ranks
