@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import threading
+import time
 from datetime import timedelta
 from typing import Any
 
@@ -16,6 +17,9 @@ from lockstep._library import TRANSFER_MAX_BYTES, TRANSPORT_LANES, Transfer, lib
 
 # The library keeps the deadlines, and it closes the relay when one passes.
 _NEVER = timedelta(days=3650)
+
+# Gloo may never end the wait for a send whose peer closed just then. That thread is left behind.
+_PARTING_SECONDS = 2
 
 _Memory = ctypes.c_char * TRANSFER_MAX_BYTES
 
@@ -49,10 +53,12 @@ class Carriers:
 
     def join(self) -> None:
         """Waits for the threads to end, which they do once the library has closed the relay."""
+        deadline = time.monotonic() + _PARTING_SECONDS
         for thread in self._threads:
-            thread.join()
-        lib.ls_python_relay_free(self.relay)
-        del self._gloo
+            thread.join(max(0, deadline - time.monotonic()))
+        if not any(thread.is_alive() for thread in self._threads):
+            lib.ls_python_relay_free(self.relay)
+            del self._gloo
 
     def _hire(self) -> None:
         thread = threading.Thread(target=self._serve, name="lockstep-gloo", daemon=True)
@@ -94,3 +100,4 @@ class Carriers:
             with contextlib.suppress(RuntimeError):
                 never_sent = self._gloo.recv([torch.empty(1, device="cpu")], peer, TRANSPORT_LANES)
                 never_sent.wait(timedelta(milliseconds=1))
+        lib.ls_python_relay_cancelled(self.relay)

@@ -129,6 +129,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "ls_python_relay_join": (c_void_p, c_void_p, *_JOIN),
     "ls_python_relay_take": (c_int, c_void_p, POINTER(Transfer)),
     "ls_python_relay_finish": (None, c_void_p, c_int, c_bool),
+    "ls_python_relay_cancelled": (None, c_void_p),
     "ls_python_relay_free": (None, c_void_p),
     "ls_python_digest": (c_uint64, c_void_p, c_size_t),
 }

@@ -85,6 +85,9 @@ int ls_python_relay_take(ls_python_relay *relay, ls_transfer *transfer);
 /* The carrier no longer touches the transfer's memory. */
 void ls_python_relay_finish(ls_python_relay *relay, int ticket, bool is_done);
 
+/* No transfer's memory will be touched again, even if its carrier never finishes. */
+void ls_python_relay_cancelled(ls_python_relay *relay);
+
 /* Once it is closed, and its carriers have ended. */
 void ls_python_relay_free(ls_python_relay *relay);
 

@@ -29,6 +29,7 @@ struct ls_python_relay {
     pthread_cond_t has_posted;
     pthread_cond_t has_finished;
     bool is_closed;
+    bool is_cancelled;
     int carried;        /* taken, and not yet finished */
     atomic_uint events; /* counts transfers that were posted or finished */
     int slot_count;
@@ -94,6 +95,13 @@ void ls_python_relay_finish(ls_python_relay *relay, int ticket, bool is_done) {
     atomic_store(&relay->slots[ticket].state, is_done ? DONE : BROKEN);
     relay->carried--;
     relay->events++;
+    pthread_cond_signal(&relay->has_finished);
+    pthread_mutex_unlock(&relay->lock);
+}
+
+void ls_python_relay_cancelled(ls_python_relay *relay) {
+    pthread_mutex_lock(&relay->lock);
+    relay->is_cancelled = true;
     pthread_cond_signal(&relay->has_finished);
     pthread_mutex_unlock(&relay->lock);
 }
@@ -171,7 +179,7 @@ static void close_relay(void *connection) {
     pthread_mutex_lock(&relay->lock);
     relay->is_closed = true;
     pthread_cond_broadcast(&relay->has_posted);
-    for (bool has_time = true; relay->carried > 0 && has_time;) {
+    for (bool has_time = true; relay->carried > 0 && !relay->is_cancelled && has_time;) {
         has_time = await_finish(relay, deadline);
     }
     pthread_mutex_unlock(&relay->lock);

@@ -15,6 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 import lockstep
 from jobs import assert_group_works, initialise, run_ranks, store
+from lockstep._gloo import Carriers
 from tour import tour
 from training import Net, assert_matches_one_process, train
 
@@ -68,7 +69,8 @@ def run_on_hosts(enter_host, test, hosts=(0, 0, 1), lost=()):
         test(rank)
         if dist.is_initialized():
             dist.destroy_process_group()
-        assert not [thread for thread in threading.enumerate() if "gloo" in thread.name]
+        # Gloo may strand the thread that says farewell to each peer, and no other.
+        assert sum("gloo" in thread.name for thread in threading.enumerate()) < len(hosts)
 
     run_ranks(body, len(hosts), lost)
 
@@ -126,6 +128,22 @@ def test_a_rank_that_is_lost_on_another_host_is_named(enter_host, number, patter
             dist.barrier(timeout=timedelta(seconds=2 if number == signal.SIGSTOP else 60))
 
     run_on_hosts(enter_host, test, lost=[2])
+
+
+def test_leaving_does_not_wait_for_a_send_that_gloo_never_ends(enter_host):
+    def test(rank):
+        assert_group_works()
+        carry = Carriers._carry
+
+        def carry_and_hang(self, transfer):
+            carry(self, transfer)
+            if transfer.is_send and transfer.peer == 2:
+                threading.Event().wait()
+
+        if rank == 0:
+            Carriers._carry = carry_and_hang
+
+    run_on_hosts(enter_host, test)
 
 
 def test_hosts_can_connect_again_on_the_same_store(enter_host):
