@@ -15,7 +15,7 @@
 /* Below this, a round costs more than the bytes that sharing out saves. */
 enum { LEAST_SHARED_OUT_BYTES = 32 * 1024 };
 
-enum { STAGING_BYTES = 4 << 20, LEAST_WINDOW_BYTES = 4096, NOBODY = -1 };
+enum { SHARE_BYTES = 512 * 1024, STAGING_BYTES = 4 << 20, LEAST_WINDOW_BYTES = 4096, NOBODY = -1 };
 
 static int64_t window_size(int ranks) {
     return ls__max(LEAST_WINDOW_BYTES, STAGING_BYTES / ranks / 64 * 64);
@@ -144,6 +144,21 @@ static bool gather_shares(ls__wire *wire, ls__team team, const ls__comm_op *caus
     return move_pieces(wire, team, &op, sated);
 }
 
+/* A stretch at a time, so that the sums are still in the cache when they go out again. */
+static bool all_reduce_in_shares(ls__wire *wire, ls__team team, const ls__comm_op *op) {
+    const int64_t width = (int64_t)op->ranks * SHARE_BYTES;
+    ls__comm_op stretch = *op;
+    for (int64_t step = 0; step * width < op->sends.memory.size; step++) {
+        stretch.sends.memory = ls__piece_window(op->sends.memory, step, width);
+        ls__comm_op scatter = ls__comm_op_share_out(&stretch);
+        if (!reduce_pieces(wire, team, &scatter, scatter.print.longest) ||
+            !gather_shares(wire, team, op, scatter.sends, NOBODY)) {
+            return false;
+        }
+    }
+    return true;
+}
+
 static bool broadcast_in_shares(ls__wire *wire, ls__team team, const ls__comm_op *op) {
     int root = op->rank;
     ls__piece memory = op->sends.memory;
@@ -160,9 +175,7 @@ static bool broadcast_in_shares(ls__wire *wire, ls__team team, const ls__comm_op
 bool ls__wire_move(ls__wire *wire, ls__team team, const ls__comm_op *op, int64_t longest) {
     bool is_long = longest >= LEAST_SHARED_OUT_BYTES;
     if (is_long && ls__comm_op_is_all_reduce(op)) {
-        ls__comm_op scatter = ls__comm_op_share_out(op);
-        return reduce_pieces(wire, team, &scatter, scatter.print.longest) &&
-               gather_shares(wire, team, op, scatter.sends, NOBODY);
+        return all_reduce_in_shares(wire, team, op);
     }
     if (is_long && op->is_broadcast && op->ranks > 3) {
         return broadcast_in_shares(wire, team, op);
