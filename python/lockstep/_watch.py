@@ -1,7 +1,6 @@
 """Catches the two faults of data-parallel training that no call's arguments show."""
 
 import collections
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from torch.nn.parallel.distributed import DistributedDataParallel, _find_tensors
 from lockstep import errors
 from lockstep._call import Call
 from lockstep._dynamo import hide_methods
+from lockstep._group import Group
 from lockstep._library import Kind, lib
 from lockstep._rendezvous import name_ranks
 from lockstep._shells import group_behind
@@ -36,6 +36,7 @@ def watch(model: DistributedDataParallel, *, compare_every: int = 1) -> Distribu
         )
     if compare_every < 0:
         raise errors.ArgumentError(f"compare_every is {compare_every}, but must not be negative")
+    group_behind(ddp.process_group)  # refuses another backend now
     _Watcher(ddp, compare_every)
     return model
 
@@ -53,23 +54,27 @@ def _digest(parameter: Tensor) -> int:
 @hide_methods
 class _Watcher:
     def __init__(self, ddp: DistributedDataParallel, compare_every: int) -> None:
-        self._group = group_behind(ddp.process_group)
-        self._module = ddp.module
-        self._ignored = ddp.parameters_to_ignore
+        self._ddp = ddp
         self._compare_every = compare_every
         self._step = 0
         self._checked_step = 0
         ddp.register_forward_hook(self._after_forward)
         # Under Join, a rank that has run out of data calls this in place of each backward pass.
-        self._shadow_backward: Callable[[], None] = ddp._match_all_reduce_for_bwd_pass
         vars(ddp)["_match_all_reduce_for_bwd_pass"] = self._after_joining
+
+    @property
+    def _group(self) -> Group:
+        """Not kept, because a pickled model takes its hooks to a job where that one is gone."""
+        return group_behind(self._ddp.process_group)
 
     def _after_forward(self, ddp: DistributedDataParallel, _inputs: Any, outputs: Any) -> None:
         if torch.is_grad_enabled() and ddp.require_backward_grad_sync:
             self._step += 1
             for tensor in _find_tensors(outputs):
-                if tensor.grad_fn is not None:
-                    tensor.register_hook(self._before_backward)
+                # A view that is later changed in place loses its hooks, but its base does not.
+                for target in (tensor, tensor._base):
+                    if target is not None and target.grad_fn is not None:
+                        target.register_hook(self._before_backward)
 
     def _before_backward(self, _gradient: Tensor) -> None:
         if self._checked_step != self._step:
@@ -78,13 +83,14 @@ class _Watcher:
     def _after_joining(self) -> None:
         self._step += 1
         self._check(is_training=False)
-        self._shadow_backward()
+        type(self._ddp)._match_all_reduce_for_bwd_pass(self._ddp)
 
     def _check(self, is_training: bool) -> None:
         self._checked_step = self._step
         is_due = self._compare_every > 0 and self._step % self._compare_every == 0
-        named = self._module.named_parameters() if is_due else ()
-        parameters = [(name, tensor) for name, tensor in named if name not in self._ignored]
+        named = self._ddp.module.named_parameters() if is_due else ()
+        ignored = self._ddp.parameters_to_ignore
+        parameters = [(name, tensor) for name, tensor in named if name not in ignored]
         own = [int(is_training), *(_digest(tensor) for _, tensor in parameters)]
         table = torch.empty(self._group.size, len(own), dtype=torch.int64, device="cpu")
         call = Call("watch", self._group.size, b"backward pass of step %d" % self._step)

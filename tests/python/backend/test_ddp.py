@@ -1,5 +1,6 @@
 import contextlib
 import os
+import pickle
 import signal
 import threading
 
@@ -219,6 +220,34 @@ def test_watch_sees_one_bit_and_swapped_values_when_a_comparison_is_due(rank):
     loss_of(model, 0, rank).backward()
     with pytest.raises(lockstep.DriftError, match=r"up.weight on rank 1.*\n.*down.bias on rank 1"):
         loss_of(model, 1, rank).backward()
+
+
+@on_ranks
+def test_watch_sees_a_backward_pass_through_an_output_that_was_changed_in_place(rank):
+    model = lockstep.watch(DistributedDataParallel(Net()))
+    model.module.down.bias.data += rank
+    logits = model(torch.ones(2, 3, 8))
+    assert logits._is_view()
+    logits /= 2
+    with pytest.raises(lockstep.DriftError, match="by step 1"):
+        logits.sum().backward()
+
+
+def test_a_watched_model_can_be_pickled_and_is_watched_in_the_next_job():
+    def body(rank, folder):
+        initialise(folder, rank)
+        saved = pickle.dumps(lockstep.watch(DistributedDataParallel(Net())))
+        dist.destroy_process_group()
+        initialise(folder, rank, name="next")
+        model = pickle.loads(saved)
+        assert_matches_one_process(train(model, [rank]))
+        model.module.down.bias.data += rank
+        with pytest.raises(lockstep.DriftError):
+            train(model, [rank])
+        # What was saved must not hold the address of a group.
+        assert b"lockstep._group" not in saved
+
+    run_ranks(body)
 
 
 @on_ranks
