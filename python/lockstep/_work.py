@@ -110,7 +110,8 @@ class StartedWork(Work):
         self.handle = c_void_p()
         self._last_handle = self.handle  # also covers what the call does afterwards
         self._name = call.name
-        self._held = call.held
+        # Not the tensors, which let go of their memory when their `data` is replaced.
+        self._held = [tensor.untyped_storage() for tensor in call.held]
         self._running = running
         self._was_awaited = False
         running.add(self)

@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import lockstep
 from jobs import RANKS, eventually, initialise, on_ranks, run_ranks, store
@@ -102,6 +103,21 @@ def test_a_dropped_work_keeps_its_tensors_just_until_it_ends(rank):
         dist.barrier()
     assert alive() is None
     assert kept.tolist() == [3, 3]
+
+
+@on_ranks
+def test_a_call_keeps_the_memory_that_its_tensor_lets_go_of(rank):
+    own, total = torch.ones(RANKS << 20), torch.empty(1 << 20)
+    memory = StorageWeakRef(own.untyped_storage())
+
+    def meanwhile(_):
+        own.data = torch.empty(0)
+        assert not memory.expired()
+
+    start_before_the_last_rank(
+        rank, lambda: dist.reduce_scatter_single(total, own, async_op=True), meanwhile
+    ).wait()
+    assert total.eq(RANKS).all()
 
 
 @on_ranks
