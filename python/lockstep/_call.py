@@ -43,7 +43,17 @@ class Call:
     still take part, to tell its peers.
     """
 
-    __slots__ = ("afterwards", "count", "held", "label", "name", "ranks", "refusal", "steps")
+    __slots__ = (
+        "afterwards",
+        "count",
+        "held",
+        "label",
+        "name",
+        "output_starts",
+        "ranks",
+        "refusal",
+        "steps",
+    )
 
     def __init__(self, name: str, ranks: int, label: bytes | None = None) -> None:
         self.name = name
@@ -55,6 +65,8 @@ class Call:
         # The memory that the steps point to, and what must be done once they have run.
         self.held: list[Tensor] = []
         self.afterwards: list[Callable[[], object]] = []
+        # Of the outputs that have stand-ins, which hide their overlaps from the library.
+        self.output_starts: set[int] = set()
 
     def refuse(self, reason: str) -> None:
         self.refusal = self.refusal or f"{self.name}: {reason}"
@@ -96,6 +108,8 @@ class Call:
                 step += self._describe(tensor, reduction, op is not None and not inputs, True)
             for tensor in inputs:
                 step += self._describe(tensor, reduction, True, False)
+            if self.label is not None:
+                _require_one_type([*outputs, *inputs])
         except Exception as error:
             self.refuse(str(error))
         else:
@@ -121,8 +135,8 @@ class Call:
     def _stand_in(self, tensor: Tensor, reduction: int, is_read: bool, is_written: bool) -> Tensor:
         """A contiguous tensor of a type that the library knows: a view if possible, else a copy."""
         tensor = _with_own_memory(tensor)
-        if is_written and _repeats_elements(tensor):
-            raise ValueError("the output is an expanded tensor, whose elements share memory")
+        if is_written and tensor.numel() > 0:
+            self._claim_output(tensor)
         if tensor.is_complex() and reduction not in (_MOVE, _SUM, _AVG):
             raise ValueError(f"{tensor.dtype} has no {ReduceOp.RedOpType(reduction).name}")
         if tensor.dtype not in _CODES and not tensor.is_complex():
@@ -143,6 +157,13 @@ class Call:
         if is_written:
             self.afterwards.append(lambda: _write(view, copy ^ sign if sign else copy))
         return copy
+
+    def _claim_output(self, tensor: Tensor) -> None:
+        if _repeats_elements(tensor):
+            raise ValueError("the output's elements share memory, as in an expanded tensor")
+        if tensor.data_ptr() in self.output_starts:
+            raise ValueError("two of its outputs overlap")
+        self.output_starts.add(tensor.data_ptr())
 
     def _resolved(self, tensor: Tensor, reduction: int, is_read: bool, is_written: bool) -> Tensor:
         """For a tensor whose memory holds the conjugates or negatives of its values."""
@@ -169,8 +190,20 @@ def _with_own_memory(tensor: Tensor) -> Tensor:
 
 
 def _repeats_elements(tensor: Tensor) -> bool:
-    steps = zip(tensor.shape, tensor.stride(), strict=True)
-    return tensor.numel() > 0 and any(size > 1 and stride == 0 for size, stride in steps)
+    """Whether a dimension steps into what those of smaller strides span."""
+    span = 1
+    for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if size > 1 and stride < span:
+            return True
+        span += (size - 1) * stride
+    return False
+
+
+def _require_one_type(tensors: Sequence[Tensor]) -> None:
+    """The library cannot tell apart two types that travel as the same one."""
+    for tensor in tensors:
+        if tensor.dtype != tensors[0].dtype:
+            raise ValueError(f"it mixes {tensors[0].dtype} and {tensor.dtype}")
 
 
 def _as_known_type(tensor: Tensor, reduction: int) -> Tensor:

@@ -15,7 +15,13 @@ from torch.autograd import profiler
 from lockstep import _diagnosis, errors
 from lockstep._call import Call
 from lockstep._diagnosis import call_site, take_error
-from lockstep._library import DEBUG_DETAIL, MAX_TIMEOUT, is_handling_signals, lib
+from lockstep._library import (
+    DEBUG_DETAIL,
+    MAX_TIMEOUT,
+    is_handling_signals,
+    lib,
+    raise_kept_exception,
+)
 from lockstep._rendezvous import connect
 from lockstep._work import StartedWork, Work
 
@@ -182,6 +188,7 @@ class Group:
         self._running.clear()
         if self._carriers is not None:
             self._carriers.join()
+        raise_kept_exception()
 
     def _finish_by(self, deadline: float) -> bool:
         """Returns whether the started calls have all ended by then."""

@@ -114,6 +114,30 @@ def test_an_invalid_call_is_told_to_the_peers_and_harms_no_group(rank, is_async)
         assert_group_works(other)
 
 
+@on_ranks(size=2)
+def test_strided_outputs_that_share_memory_are_refused(rank):
+    own = torch.full((2, 2), float(rank))
+    with pytest.raises(lockstep.ArgumentError, match="overlap"):
+        dist.all_gather([torch.empty_like(own.t())] * 2, own)
+    with pytest.raises(lockstep.ArgumentError, match="share memory"):
+        dist.all_gather_single(torch.empty(5).unfold(0, 2, 1), own)
+    matrix = torch.zeros(2, 2, 3)
+    dist.all_gather(list(matrix[..., ::2].unbind(2)), own)
+    assert matrix.tolist() == [[[0, 0, 1]] * 2] * 2
+
+
+@on_ranks(size=2)
+def test_an_output_of_another_type_is_refused_though_its_size_fits(rank):
+    for output, own in (
+        (torch.float8_e5m2, torch.float8_e4m3fn),
+        (torch.uint8, torch.float8_e4m3fn),
+        (torch.uint32, torch.int32),
+    ):
+        with pytest.raises(lockstep.ArgumentError, match=f"{output} and {own}"):
+            dist.all_gather_single(torch.empty(2, dtype=output), torch.ones(1).to(own))
+    assert_group_works()
+
+
 @on_ranks
 def test_a_send_and_a_receive_of_different_sizes_both_fail(rank):
     x = torch.full((4 + rank,), float(rank))
@@ -230,6 +254,7 @@ WAITS = {
     "future": lambda: dist.barrier(async_op=True).get_future().wait(),
     "receive": lambda: dist.recv(torch.ones(1), 1),
     "joining": lambda: dist.new_group(),
+    "leaving": lambda: (dist.barrier(async_op=True), dist.group.WORLD.shutdown()),
 }
 
 
