@@ -180,11 +180,16 @@ class Group:
             # The interrupted call still uses the group, so it is freed at exit.
             self.abort("a signal handler destroyed the group during a call")
             return
-        lib.ls_group_destroy(self._handle)
-        if lib.ls_error_code():
-            raise take_error()
-        self._handle = None
-        _open_groups.remove(self)
+        # Ctrl-C may have kept an earlier error from being taken, and may strike again as the call
+        # below returns. Neither must leave us holding a group that has been freed.
+        lib.ls_error_clear()
+        try:
+            lib.ls_group_destroy(self._handle)
+        finally:
+            if lib.ls_error_code():
+                raise take_error()
+            self._handle = None
+            _open_groups.remove(self)
         self._running.clear()
         if self._carriers is not None:
             self._carriers.join()

@@ -278,6 +278,24 @@ def test_ctrl_c_interrupts_a_wait(rank, wait):
 
 
 @on_ranks(size=2)
+def test_ctrl_c_while_leaving_with_a_send_does_not_free_the_group_twice(rank):
+    def interrupt():
+        os.kill(os.getpid(), signal.SIGINT)
+        store().set("signalled", "")
+
+    if rank == 1:
+        store().wait(["signalled"])
+        return
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    dist.isend(torch.ones(1), 1)
+    threading.Timer(0.3, interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        dist.group.WORLD.shutdown()
+    with pytest.raises(lockstep.Error, match="has been destroyed"):
+        lockstep.statistics()
+
+
+@on_ranks(size=2)
 def test_a_signal_handler_that_returns_does_not_end_a_wait(rank):
     if rank == 0:
         signal.signal(signal.SIGUSR1, lambda *_: store().set("handled", ""))
