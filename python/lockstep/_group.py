@@ -103,8 +103,9 @@ class Group:
         return work
 
     def post(self, call: Call, result: list[Tensor]) -> Work:
-        """Starts a send or receive. An invalid one has no place among the group's collectives."""
+        """Starts a message. An invalid one fails the group, or its peer would take the next."""
         if call.refusal is not None:
+            self.abort(call.refusal)
             raise errors.ArgumentError(call.refusal)
         if _is_in_signal_handler():
             raise _interrupted_by(call)

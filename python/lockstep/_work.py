@@ -66,6 +66,10 @@ class Work(dist.Work):
         """
         callback()
 
+    def after_callbacks(self, callback: Callable[[], object]) -> None:
+        """As `after`, but also behind the callbacks that have been attached so far."""
+        self.after(callback)
+
     def native_future(self, compute: Callable[[], Any]) -> Any:
         """A future of `compute()`, whose failure C++ sees too, though as a RuntimeError."""
         gate: torch.futures.Future[None] = torch.futures.Future()
@@ -157,6 +161,9 @@ class StartedWork(Work):
         else:
             self.on_group_thread(run)
 
+    def after_callbacks(self, callback: Callable[[], object]) -> None:
+        self.on_group_thread(lambda _: callback())
+
     def on_group_thread(self, callback: Callable[[int], object]) -> None:
         lib.ls_work_detach(_then(self._last_handle, callback))
 
@@ -206,6 +213,31 @@ class JointWork(Work):
 
 
 @hide_methods
+class _Continuation(Work):
+    """A callback on a work, so that callbacks on it too get their place in the group's order."""
+
+    def __init__(self, parent: Work, compute: Callable[[], Any]) -> None:
+        super().__init__([])
+        self._parent = parent
+        self._future = parent.native_future(compute)
+
+    def is_completed(self) -> bool:
+        return bool(self._future.done())
+
+    def result(self) -> Any:
+        return self._future.wait()
+
+    def after(self, callback: Callable[[], object]) -> None:
+        if self.is_completed():
+            callback()
+        else:
+            self.after_callbacks(callback)
+
+    def after_callbacks(self, callback: Callable[[], object]) -> None:
+        self._parent.after_callbacks(callback)
+
+
+@hide_methods
 class _Future(torch.futures.Future[list[Tensor]]):
     """Raises the call's own exception, and waits where Ctrl-C and deadlocks are noticed."""
 
@@ -218,7 +250,7 @@ class _Future(torch.futures.Future[list[Tensor]]):
     def _settle(self) -> None:
         try:
             result, error = self._work.result(), None
-        except errors.Error as failure:
+        except RuntimeError as failure:
             result, error = [], failure
         with self._lock:
             if super().done():
@@ -242,7 +274,7 @@ class _Future(torch.futures.Future[list[Tensor]]):
             self._settle()
             return callback(self)
 
-        return self._work.native_future(run)
+        return _Future(_Continuation(self._work, run))
 
     def add_done_callback(self, callback: Callable[[Any], None]) -> None:
         def run() -> None:

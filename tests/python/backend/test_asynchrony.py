@@ -138,6 +138,30 @@ def test_collectives_in_callbacks_pair_up_whatever_the_timing(rank):
 
 
 @on_ranks
+def test_collectives_in_chained_callbacks_pair_up_whatever_the_timing(rank):
+    def start(value):
+        return dist.all_reduce(torch.tensor([value]), async_op=True).get_future()
+
+    for late_rank in range(3):
+        time.sleep(0.05 * (rank == late_rank))
+        chained = start(1).then(lambda _: None)
+        between = start(10)
+        last = chained.then(lambda _: start(1000).wait())
+        assert [f.wait()[0].item() for f in (between, last)] == [30, 3000]
+
+
+@on_ranks
+def test_an_invalid_send_does_not_let_its_peer_take_the_next(rank):
+    group = dist.new_group([0, 1])
+    if rank == 0:
+        with pytest.raises(lockstep.ArgumentError):
+            dist.send(torch.ones(1, device="meta"), 1, group=group)
+    elif rank == 1:
+        with pytest.raises(lockstep.PeerError, match="rank 0 failed: send"):
+            dist.recv(torch.ones(1), 0, group=group)
+
+
+@on_ranks
 def test_two_threads_reduce_on_overlapping_groups(rank):
     def hammer(members, group):
         xs = [torch.full((1 + 97 * i,), float(i + rank)) for i in range(200)]
