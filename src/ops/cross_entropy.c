@@ -74,7 +74,7 @@ static void cross_entropy_backward(ls__node *node, ls_tensor *const *grads,
 /* By kernels and not by ops, so that anomaly mode blames this op for a loss that is not finite. */
 static ls_tensor *scaled_total(const ls_tensor *losses, double factor) {
     ls_tensor *total = ls__empty_beside(losses, LS_FLOAT64, LS_SCALAR);
-    if (total == NULL) {
+    if (losses == NULL || total == NULL) {
         return NULL;
     }
     const ls__kernels *kernels = ls__kernels_for(total);
