@@ -77,6 +77,13 @@ static void dump_once(ls__link *link, const ls__failure *failure) {
     }
 }
 
+ls__failure ls__own_failure(const ls__roster *roster, ls_status code, const char *reason) {
+    ls__failure failure = {.error.code = code, .culprit = roster->rank};
+    snprintf(failure.error.message, sizeof failure.error.message, "rank %d failed: %s",
+             ls__rank_in_job(roster, roster->rank), reason);
+    return failure;
+}
+
 void ls__failure_add_host(ls__failure *failure, const ls__roster *roster) {
     ls__phrase host = ls__host_phrase(roster, failure->culprit);
     if (host.text[0] != '\0') {
@@ -87,9 +94,7 @@ void ls__failure_add_host(ls__failure *failure, const ls__roster *roster) {
 
 void ls__link_abort(ls__link *link, const char *reason) {
     const ls__roster *roster = link->roster;
-    ls__failure failure = {.error.code = LS_ERR_PEER, .culprit = roster->rank};
-    snprintf(failure.error.message, sizeof failure.error.message, "rank %d failed: %s",
-             ls__rank_in_job(roster, roster->rank), reason);
+    ls__failure failure = ls__own_failure(roster, LS_ERR_PEER, reason);
     failure.is_printed = ls__speaker_has_printed();
     ls__failure_add_host(&failure, roster);
     ls__speaker_note_failure(roster, &failure);

@@ -115,6 +115,9 @@ bool ls__link_rank_has_exited(const ls__link *link, int rank);
 /* Fails the group, and tells the launcher the cause, unless an earlier one stands. */
 void ls__link_fail(ls__link *link, const ls__failure *failure);
 
+/* "rank 3 failed: REASON", with this rank as the culprit. */
+ls__failure ls__own_failure(const ls__roster *roster, ls_status code, const char *reason);
+
 /* Ends the message with the culprit's host, if the group spans hosts. */
 void ls__failure_add_host(ls__failure *failure, const ls__roster *roster);
 

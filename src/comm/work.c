@@ -68,9 +68,7 @@ static void fail_group(ls_work *work, ls_status code, const char *reason) {
     pthread_mutex_lock(&queue->lock);
     ls_group *group = queue->group;
     if (!atomic_load(&work->is_done) && group != NULL && group->link != NULL) {
-        ls__failure failure = {.error.code = code, .culprit = group->roster.rank};
-        snprintf(failure.error.message, sizeof failure.error.message, "rank %d failed: %s",
-                 ls__rank_in_job(&group->roster, group->roster.rank), reason);
+        ls__failure failure = ls__own_failure(&group->roster, code, reason);
         ls__link_fail(group->link, &failure);
     }
     pthread_mutex_unlock(&queue->lock);

@@ -41,9 +41,7 @@ static ls_transfer_state call_transport(ls__wire *wire, ls_transfer *transfer) {
     bool was_ok = ls_ok();
     ls_transfer_state state = wire->transport.advance(wire->connection, transfer);
     if (state == LS_TRANSFER_BROKEN && was_ok && !ls_ok()) {
-        ls__failure failure = {.error.code = LS_ERR_PEER, .culprit = roster->rank};
-        snprintf(failure.error.message, sizeof failure.error.message, "rank %d failed: %s",
-                 ls__rank_in_job(roster, roster->rank), ls_error_message());
+        ls__failure failure = ls__own_failure(roster, LS_ERR_PEER, ls_error_message());
         ls_error_clear();
         adopt_failure(wire, &failure, 0);
     }
